@@ -4,6 +4,8 @@ One picture carries its georeferencing as rioxarray does, on a ``spatial_ref`` c
 has the text coordinates ``crs`` and ``geotransform`` instead, one value a capture.
 """
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import xarray as xr
 
@@ -47,4 +49,29 @@ def label_coords(labels: Labels, size: tuple[int, int] | None) -> dict[str, xr.V
         if not turn and not other_turn:
             coords["y"] = xr.Variable("y", top + height * (np.arange(size[0]) + 0.5))
             coords["x"] = xr.Variable("x", left + width * (np.arange(size[1]) + 0.5))
+    return coords
+
+
+def enlarged_coords(
+    array: xr.DataArray, sides: Sequence[Hashable], scale: int
+) -> dict[Hashable, xr.Variable]:
+    """The coordinates of the same area, with ``scale`` times the pixels along both ``sides``."""
+    coords = dict(array.coords.variables)
+    for name, coord in list(coords.items()) if scale > 1 else []:
+        if (
+            coord.ndim == 1
+            and coord.dims[0] in sides
+            and coord.size > 1
+            and coord.dtype.kind in "uif"
+        ):
+            first, step = coord.values[0], np.ptp(coord.values) / (coord.size - 1)
+            places = (np.arange(coord.size * scale) + 0.5) / scale - 0.5
+            step *= 1 if coord.values[-1] > first else -1
+            coords[name] = xr.Variable(coord.dims, first + step * places, coord.attrs)
+        elif set(coord.dims) & set(sides):
+            del coords[name]
+        elif coord.attrs.get("GeoTransform"):
+            numbers = np.array(coord.attrs["GeoTransform"].split(), float) / ([1, scale, scale] * 2)
+            coords[name] = coord.copy()
+            coords[name].attrs["GeoTransform"] = " ".join(f"{number:.15g}" for number in numbers)
     return coords

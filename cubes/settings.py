@@ -78,13 +78,19 @@ def read_settings(path: Path) -> dict[str, Any]:
     with about(path):
         if len(text) > MAX_BYTES:
             raise InputError(f"is over {MAX_BYTES // 1024} KiB. Keep arrays in files of their own.")
-        try:
-            settings = yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError) as error:
-            raise _unparsed(error) from None
+        settings = parse_value(text, path)
         if not isinstance(settings, dict):
             raise InputError("holds no settings. Write them as 'key: value' lines.")
         return settings
+
+
+def parse_value(text: str | bytes, source: object) -> Any:
+    """Any YAML value, such as one that was typed on the command line."""
+    with about(source):
+        try:
+            return yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError) as error:
+            raise _unparsed(error) from None
 
 
 def find_settings(name: str | Path, shipped: Path, kind: str) -> Path:

@@ -73,6 +73,24 @@ def instrument_figure(instrument: Instrument) -> Figure:
     return figure
 
 
+def atoms_figure(atoms: Array) -> Figure:
+    """``(atom, channel, y, x)`` on a grid, each at its own scale. Colour is shown as such."""
+    count, channels, side, _ = atoms.shape
+    if channels != 3:  # the first, middle and last planes stand for blue, green and red
+        atoms = atoms[:, [channels - 1, channels // 2, 0]]
+    across = int(np.ceil(count**0.5))
+    down = -(-count // across)
+    cells = np.ones((down * across, side + 1, side + 1, 3))
+    scale = np.abs(atoms).max((1, 2, 3), keepdims=True).clip(1e-12)
+    cells[:count, :side, :side] = (0.5 + 0.5 * atoms / scale).transpose(0, 2, 3, 1)
+    sheet = np.vstack([np.hstack(list(row)) for row in np.split(cells, down)])
+    figure = Figure((8, 8 * down / across + 0.4), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(sheet[:-1, :-1], interpolation="nearest")
+    axes.set(xticks=[], yticks=[], title=f"{count} atoms of {side} x {side} pixels")
+    return figure
+
+
 def check_figure(report: Mapping[str, Any]) -> Figure:
     """The prior's Lipschitz constants against sigma, and the lengths of the steps."""
     figure = Figure((11, 4.2), layout="constrained")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from snapcube.cubes.errors import WorkError
 from snapcube.recon.solvers import Step
+from snapcube.recon.subspace import Character
 from snapcube.sim.arithmetic import lengths
 
 _MOST_GROWTH = 1e3  # of an estimate over its start, or of a residual over the snapshot
@@ -46,6 +47,8 @@ class Driver:
     history: list[Record] = field(default_factory=list)
     stop: Stop = "finished"
     stage: int = 0
+    characters: list[Character | None] = field(default_factory=list)  # one for each subspace
+    shared: Sequence[Character | None] = ()  # if given, these are used in place of the solve's own
     error_bound: float = math.nan  # proved, on the distance to the fixed point
 
     @property

@@ -28,6 +28,10 @@ from snapcube.recon.subspace import Subspace
 SHIPPED = Path(__file__).parent / "recipes"
 _HEAVY = 0.03  # noise, as a share of the scene's peak
 
+# The share of a stage's result that is the estimate from which it began. Two methods err in
+# different ways, so their mean is often better than either.
+Keep = Annotated[Amount, Field(lt=1)]
+
 
 class Schedule(Settings):
     """Falls geometrically over the stage's steps, or over the first ``steps`` of them."""
@@ -60,6 +64,8 @@ class Iteration(Settings):
     noise: NoiseResponse = Field(default_factory=NoiseResponse)
     tolerance: Amount = 1e-4
     subspace: Subspace | None = None
+    average: Annotated[Amount, Field(le=1)] = 0.0  # the result is the mean of this share of steps
+    keep: Keep = 0.0
 
     def sigmas(self, noise: float) -> list[float]:
         extra, steps = self.noise.sigma * noise, self.steps + self.noise.steps * (noise > _HEAVY)
@@ -103,6 +109,7 @@ class Network(Settings):
     solver: Annotated[Literal["video-network", "spectral-network"], Word]
     weights: Path | None = None
     views: Annotated[Whole, Field(ge=1, le=8)] = 1
+    keep: Keep = 0.0
 
     @property
     def most_steps(self) -> int:

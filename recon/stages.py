@@ -14,8 +14,9 @@ from snapcube.recon.driver import Driver
 from snapcube.recon.recipe import Iteration, Network, Recipe, load_recipe
 from snapcube.recon.solvers import Prior, Step, admm, gap
 from snapcube.recon.start import grey_estimate
-from snapcube.recon.subspace import Factored, fitted_basis
+from snapcube.recon.subspace import Character, Factored, fitted_basis
 from snapcube.recon.unfolded import run_network
+from snapcube.sim.arithmetic import combined
 from snapcube.sim.folded import fold
 from snapcube.sim.operator import CodedSum, Operator
 
@@ -44,6 +45,23 @@ class Problem:
         return admm(self.term, prior, start, sigmas, self.rho)
 
 
+@dataclass
+class _LateMean:
+    """The mean of the estimates that come after the first ``skipped``."""
+
+    skipped: int
+    count: int = 0
+    value: Tensor | None = None
+
+    def add(self, step: Step) -> Step:
+        self.count += 1
+        if self.count > self.skipped:
+            share = 1 / (self.count - self.skipped)
+            earlier = step.estimate if self.value is None else self.value
+            self.value = combined(1 - share, earlier, share, step.estimate)
+        return step
+
+
 Watch = Callable[[Problem], Prior]  # gives the prior that the solver is to call
 
 
@@ -57,6 +75,7 @@ def run_stages(
     watch: Watch | None = None,
 ) -> Factored:
     """The cube, by the recipe's stages for this kind. ``prior`` replaces their own."""
+    given = iter(driver.shared) if driver.shared else None
 
     @cache
     def guide(name: str) -> Factored:
@@ -76,7 +95,10 @@ def run_stages(
         term: DataTerm[Operator] = data
         basis, rho, name = None, stage.rho_at(data.noise), stage.prior.guide_recipe
         if stage.subspace:
-            basis = fitted_basis(data, estimate, stage.subspace)
+            character = next(given) if given else Character.of(data, estimate, stage.subspace)
+            driver.characters.append(character)
+            planes = data.operator.cube_shape[0]
+            basis = fitted_basis(planes, stage.subspace, character).to(data.snapshot)
             term = replace(term, operator=fold(data.operator, basis))
             # A recipe states rho against the instrument's own R, whatever the basis.
             rho *= len(basis) * float(data.mean_gram / term.mean_gram)
@@ -88,14 +110,17 @@ def run_stages(
         start = Step(estimate.in_basis(basis).coefficients, memory)
         steps = problem.steps(watch(problem) if watch else own, start, problem.sigmas)
         rate = proved_rate(own, stage.solver, stage.momentum)
-        last = driver.run(steps, start, problem.sigmas, stage.tolerance, rate)
+        mean = _LateMean(round(len(problem.sigmas) * (1 - stage.average)))
+        last = driver.run(map(mean.add, steps), start, problem.sigmas, stage.tolerance, rate)
+        result = last.estimate if mean.value is None or driver.stop == "converged" else mean.value
         if basis is not None:
             driver.error_bound *= float(torch.linalg.matrix_norm(basis, 2))
-        return Factored(basis, last.estimate), last.memory
+        return Factored(basis, result), last.memory
 
     estimate, dual = _first_estimate(data, recipe)
     memories = {"admm": dual}  # a solver carries on from its own last step, if no basis intervenes
     for stage in recipe.stages_for(kind):
+        before = estimate if stage.keep else None
         if isinstance(stage, Network):
             if stage.solver == "video-network":
                 data = _mended(data, lambda: guide("gap-tv").cube())
@@ -109,6 +134,8 @@ def run_stages(
             family = "gap" if stage.solver == "gap" else "admm"
             estimate, memory = iterated(stage, estimate, memories.get(family))
             memories = {family: memory}
+        if before:
+            estimate = Factored(None, estimate.cube().lerp(before.cube(), stage.keep))
     return estimate
 
 

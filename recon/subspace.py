@@ -15,6 +15,7 @@ from snapcube.sim.operator import CodedSum
 
 _MOST_EQUATIONS = 40_000
 _MEAN_VARIANCE = 0.025  # how far the mean spectrum may be from what is known of it, squared
+_TEMPER = 0.29  # sizes follow this power of the variances; a half would trust the estimate wholly
 _ONE_COLOUR = 0.001  # a scene whose colours vary less than this is of one colour
 
 
@@ -28,6 +29,7 @@ class Subspace(Settings):
     colour: Positive = 1.0
     decay: Amount = 0.5
     fit: bool = True  # whether to adapt the spectra to the estimate so far
+    learn: Annotated[Amount, Field(le=1)] = 0.0  # the share of colour that follows the estimate's
 
 
 class Factored(NamedTuple):
@@ -48,43 +50,66 @@ class Factored(NamedTuple):
         )
 
 
-def fitted_basis(data: DataTerm[CodedSum], estimate: Factored, spec: Subspace) -> Tensor:
-    """A basis that suits the estimate so far. The first spectrum has a mean square of one."""
-    planes = data.operator.cube_shape[0]
-    waves = cosines(planes, spec.spectra).to(data.snapshot)
-    first, colour = torch.ones_like(waves[:, 0]), spec.colour
-    if spec.fit and len(estimate.coefficients) > 1:
+class Character(NamedTuple):
+    """What a basis is fitted to. The tiles of a capture share it, so that no seams show."""
+
+    mean: Tensor  # the mean spectrum, times the scene's mean square brightness
+    moments: Tensor  # (plane, plane): the second moments of the spectra
+    texture: Tensor  # the variance of brightness's fine detail
+
+    @classmethod
+    def of(cls, data: DataTerm[CodedSum], estimate: Factored, spec: Subspace) -> "Character | None":
+        if not spec.fit or len(estimate.coefficients) == 1:
+            return None
+        planes = data.operator.cube_shape[0]
         if estimate.basis is None:
-            estimate = estimate.in_basis(waves * planes**0.5)
-        mean, variety, texture = _character(data, estimate)
+            waves = cosines(planes, 3 * spec.spectra if spec.learn else spec.spectra)
+            estimate = estimate.in_basis(waves.to(data.snapshot) * planes**0.5)
+        basis, values = estimate.basis, estimate.coefficients.detach()
+        assert basis is not None
+        grey = functional.avg_pool2d(values[:1], 3, 1, 1, count_include_pad=False)[0]
+        light = grey.square().mean() + 1e-12
+        known = basis @ (values.flatten(1) @ grey.flatten()) / (light * grey.numel())
+        blocks = (
+            functional.avg_pool2d(values, 2, ceil_mode=True) if spec.learn else values[:, ::3, ::3]
+        )
+        blocks = blocks.flatten(1)
+        moments = basis @ (blocks @ blocks.T / blocks.shape[1]) @ basis.T / planes
+        return cls(
+            light * _unit(_mean_spectrum(data, grey, known)),
+            moments,
+            (values[0] - grey).square().mean(),
+        )
+
+
+def fitted_basis(planes: int, spec: Subspace, character: Character | None) -> Tensor:
+    """A basis that suits the scene. The first spectrum has a mean square of one."""
+    waves = cosines(planes, spec.spectra)
+    first, colour = torch.ones_like(waves[:, 0]), spec.colour
+    if character:
+        mean, moments = _unit(character.mean.cpu()), character.moments.cpu()
+        variety = max(float(moments.trace() - mean @ moments @ mean / planes), 1e-4)
         # Where colours vary little and brightness much, a residual is more likely brightness.
-        colour *= (variety / (25 * texture)) ** 0.15
+        colour *= (variety / (25 * max(float(character.texture), 1e-5))) ** 0.15
         # The mean's fine features belong to the whole scene, its colour only if there is no other.
         broad = waves @ (waves.T @ (mean - 1))
         first = _unit(mean - broad * variety / (variety + _ONE_COLOUR))
     sizes = colour / torch.arange(waves.shape[1]).to(waves).clamp(min=1) ** spec.decay
-    others = waves * sizes * planes**0.5
-    others = others - torch.outer(first, first @ others) / planes
+    beside = torch.eye(planes) - torch.outer(first, first) / planes
+    others = beside @ waves * sizes * planes**0.5
+    if character and spec.learn:
+        variances, spectra = torch.linalg.eigh((beside @ moments @ beside).double())
+        own = beside @ (spectra * variances.clamp(min=0) ** _TEMPER).float()
+        own = own * others.norm() / (own.norm() + 1e-12)
+        others = torch.cat([others * (1 - spec.learn) ** 0.5, own * spec.learn**0.5], 1)
     directions, lengths, _ = torch.linalg.svd(others, full_matrices=False)
-    return torch.cat([first[:, None], (directions * lengths.clamp(min=1e-3))[:, :-1]], 1)
-
-
-def _character(data: DataTerm[CodedSum], estimate: Factored) -> tuple[Tensor, float, float]:
-    """The mean spectrum, the variance of colour about it, and that of brightness's fine detail."""
-    basis, values = estimate.basis, estimate.coefficients.detach()
-    assert basis is not None
-    grey = functional.avg_pool2d(values[:1], 3, 1, 1, count_include_pad=False)[0]
-    known = basis @ (values.flatten(1) @ grey.flatten()) / (grey.square().sum() + 1e-12)
-    mean = _unit(_mean_spectrum(data, grey, known))
-    blocks = values[:, ::3, ::3].flatten(1)
-    moments = basis @ (blocks @ blocks.T / blocks.shape[1]) @ basis.T / len(basis)
-    variety = float(moments.trace() - mean @ moments @ mean / len(basis))
-    return mean, max(variety, 1e-4), max(float((values[0] - grey).square().mean()), 1e-5)
+    kept = (directions * lengths.clamp(min=1e-3))[:, : waves.shape[1] - 1]
+    return torch.cat([first[:, None], kept], 1)
 
 
 def _unit(spectrum: Tensor) -> Tensor:
     size = spectrum.square().mean().sqrt()
-    return spectrum / size if size > 1e-6 else torch.ones_like(spectrum)
+    return spectrum / size if size > 1e-18 else torch.ones_like(spectrum)
 
 
 def _mean_spectrum(data: DataTerm[CodedSum], grey: Tensor, known: Tensor) -> Tensor:

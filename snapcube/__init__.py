@@ -23,7 +23,14 @@ if TYPE_CHECKING:
     from snapcube.pipelines.runs import simulate_files as simulate_files
     from snapcube.pipelines.simulation import simulate as simulate
     from snapcube.recon.convergence.declared import declare as declare
-    from snapcube.recon.denoising import denoise as denoise
+    from snapcube.recon.low_rank import complete_matrix as complete_matrix
+    from snapcube.recon.low_rank import nuclear_prox as nuclear_prox
+    from snapcube.recon.low_rank import reweighted_prox as reweighted_prox
+    from snapcube.recon.low_rank import robust_pca as robust_pca
+    from snapcube.recon.restoration.denoising import denoise as denoise
+    from snapcube.recon.restoration.restoring import restore as restore
+    from snapcube.recon.sparse.coding import ksvd as ksvd
+    from snapcube.recon.sparse.coding import omp as omp
     from snapcube.sim.loading import load_instrument as load_instrument
 
 _MODULES = {
@@ -31,7 +38,7 @@ _MODULES = {
     "WorkError": "cubes.errors",
     "check": "pipelines.checking",
     "declare": "recon.convergence.declared",
-    "denoise": "recon.denoising",
+    "denoise": "recon.restoration.denoising",
     "evaluate": "pipelines.evaluation",
     "load_instrument": "sim.loading",
     "open_cube": "cubes.labelled",
@@ -42,6 +49,13 @@ _MODULES = {
     "simulate_files": "pipelines.runs",
     "save": "cubes.export",
     "simulate": "pipelines.simulation",
+    "restore": "recon.restoration.restoring",
+    "omp": "recon.sparse.coding",
+    "ksvd": "recon.sparse.coding",
+    "nuclear_prox": "recon.low_rank",
+    "reweighted_prox": "recon.low_rank",
+    "robust_pca": "recon.low_rank",
+    "complete_matrix": "recon.low_rank",
     "true_colour": "cubes.colour",
 }
 __all__ = list(_MODULES)

@@ -8,6 +8,7 @@ from snapcube import __version__
 from snapcube.commands.batches import reconstruct, simulate
 from snapcube.commands.check import check
 from snapcube.commands.files import convert, demo, evaluate, info, report
+from snapcube.commands.restore import restore
 from snapcube.commands.text import say
 from snapcube.commands.train import train
 from snapcube.cubes.errors import InputError, WorkError
@@ -19,7 +20,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, simulate, reconstruct, evaluate, report, check, info, convert, train):
+for command in (
+    demo,
+    simulate,
+    reconstruct,
+    evaluate,
+    report,
+    check,
+    info,
+    convert,
+    restore,
+    train,
+):
     app.command()(command)
 
 

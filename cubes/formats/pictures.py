@@ -27,10 +27,23 @@ def read_picture(path: Path) -> Variables:
     """Grey that was saved as colour is one plane, and an alpha channel is dropped."""
     if suffix(path) in TIFF_SUFFIXES:
         return _read_tiff(path)
+    pixels = np.atleast_3d(pixels_of(path))
+    return _labelled(_without_extras(np.moveaxis(pixels, 2, 0)), "band")
+
+
+def pixels_of(path: Path) -> NDArray[Any]:
+    """``(y, x)`` or ``(y, x, channel)``. Pillow would cut a 16-bit colour PNG to 8 bits."""
     import imageio.v3 as iio
 
-    pixels = np.atleast_3d(iio.imread(path, plugin="pillow", index=0))
-    return _labelled(_without_extras(np.moveaxis(pixels, 2, 0)), "band")
+    pixels: NDArray[Any] = iio.imread(path, plugin="pillow", index=0)
+    with path.open("rb") as file:
+        header = file.read(26)
+    if pixels.ndim == 2 or header[1:4] != b"PNG" or header[24] != 16:
+        return pixels
+    import av
+
+    (frame,) = av.CodecContext.create("png", "r").decode(av.Packet(path.read_bytes()))
+    return frame.to_ndarray(format="rgb48be" if pixels.shape[2] == 3 else "rgba64be")
 
 
 def read_folder(folder: Path) -> Variables:

@@ -121,7 +121,7 @@ def _write_raster(array: xr.DataArray, path: Path, driver: str) -> None:
         array.dtype if array.dtype.kind in "uif" and array.dtype != np.float16 else np.dtype("f4")
     )
     profile: dict[str, Any] = {
-        "nodata": np.nan if dtype.kind == "f" else None,
+        "nodata": array.attrs.get("nodata", np.nan if dtype.kind == "f" else None),
         "crs": labels.get("crs"),
     }
     if "geotransform" in labels:

@@ -48,6 +48,14 @@ def trained(build: Callable[[State], Network], path: Path, device: torch.device)
     return network
 
 
+def on_device(network: Network, device: torch.device) -> Network:
+    """Convolutions are fastest with their channels last in memory."""
+    for layer in network.to(device).modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
 def save_network(network: nn.Module, path: Path, record: dict[str, str]) -> None:
     """Store the weights at half precision, with a record of how they were made."""
     state = {name: value.cpu().half().contiguous() for name, value in network.state_dict().items()}
@@ -59,8 +67,7 @@ def save_network(network: nn.Module, path: Path, record: dict[str, str]) -> None
 def _frozen(
     build: Callable[[State], nn.Module], path: Path, device: torch.device, _changed: int
 ) -> nn.Module:
-    network = load_network(build, path).requires_grad_(False).eval()
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return on_device(load_network(build, path).requires_grad_(False).eval(), device)
 
 
 def _read(path: Path) -> State:

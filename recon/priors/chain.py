@@ -17,6 +17,10 @@ class Spec(PriorSpec):
         return Chain([prior.make() for prior in self.priors])
 
     @property
+    def joins_planes(self) -> bool:
+        return any(prior.joins_planes for prior in self.priors)
+
+    @property
     def reach(self) -> int:
         return max(prior.reach for prior in self.priors)
 

@@ -30,6 +30,10 @@ class Spec(PriorSpec):
         return Diffusion(self.repeats, self.step, self.across, self.shared)
 
     @property
+    def joins_planes(self) -> bool:
+        return bool(self.across or self.shared)
+
+    @property
     def copies(self) -> int:
         return 1
 

@@ -27,6 +27,10 @@ class Spec(PriorSpec):
         return Guided(self.first.make(), self.radius, self.flatness, self.edge, self.steepest)
 
     @property
+    def joins_planes(self) -> bool:
+        return True
+
+    @property
     def reach(self) -> int:
         return max(self.first.reach, int(4 * self.radius))
 

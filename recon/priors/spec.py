@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor
@@ -21,6 +21,21 @@ class PriorSpec(Settings):
     def make(self) -> Prior:
         """A new prior, with no state from any earlier solve."""
         raise NotImplementedError
+
+    @classmethod
+    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+        """The defaults for denoising in one call. Those of the fields suit a step of a solver."""
+        return {}
+
+    @property
+    def takes_maps(self) -> bool:
+        """Whether sigma may be a tensor that broadcasts to the cube."""
+        return False
+
+    @property
+    def joins_planes(self) -> bool:
+        """Whether it uses what the planes have in common, or takes each by itself."""
+        return False
 
     @property
     def guide_recipe(self) -> str | None:

@@ -1,7 +1,7 @@
 """Total variation, in 2-D or 3-D, by projected steps on its dual (Chambolle 2005)."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -22,6 +22,10 @@ class Spec(PriorSpec):
     isotropic: bool = True
     warm: bool = True
     step: Annotated[Positive, Field(le=1)] = 0.9
+
+    @classmethod
+    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+        return {"sweeps": 100}
 
     def make(self) -> Prior:
         return TotalVariation(**self.model_dump(exclude={"name"}))

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from snapcube.cubes.errors import InputError, WorkError, reading
 from snapcube.cubes.output import check_writable, staged
-from snapcube.recon.networks.weights import State, load_network, save_network
+from snapcube.recon.networks.weights import State, load_network, on_device, save_network
 from snapcube.recon.training.optimiser import optimisers
 
 CHECKPOINT_SECONDS = 60
 
 # From a network and a step's number, to the loss of that step's batch and its score in dB.
-Lesson = Callable[[Any, int], tuple[Tensor, float]]
+# A lesson that has changed the weights by itself gives no loss.
+Lesson = Callable[[Any, int], tuple[Tensor | None, float]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Course:
     sized_for: Callable[[State], nn.Module]
     lesson: Callable[[Sequence[Path], int, torch.device], Lesson]  # takes the scenes and a seed
     steps: int
-    learning_rate: float
+    learning_rate: float = 0.0
 
 
 def train(
@@ -43,7 +44,8 @@ def train(
     seed: int,
     device: torch.device,
     progress: Callable[[int, float], None],
-) -> None:
+    options: str = "",
+) -> nn.Module:
     """Train from scratch, or fine-tune ``start`` at a tenth of the rate, and write the weights.
 
     A checkpoint lies beside the output until the end, and the same call resumes from it. Each
@@ -54,7 +56,7 @@ def train(
     check_writable(output)
     torch.manual_seed(seed)
     network = load_network(course.sized_for, start) if start else course.new()
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    on_device(network, device)
     names = "\n".join(f"{scene.parent.name}/{scene.name}" for scene in scenes)
     record = {
         "model": type(network).__name__,
@@ -62,7 +64,7 @@ def train(
         "start": start.name if start else "scratch",
         "steps": str(steps),
         "seed": str(seed),
-    }
+    } | ({"options": options} if options else {})
     updaters = optimisers(network)
     parts: list[nn.Module | torch.optim.Optimizer] = [network, *updaters]
     checkpoint = output.with_suffix(".checkpoint")
@@ -72,13 +74,14 @@ def train(
 
     for step in range(done, steps):
         loss, psnr = lesson(network, step)
-        network.zero_grad()
-        loss.backward()
-        if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
-            raise WorkError(f"training diverged at step {step + 1}. Try another --seed.")
-        for updater in updaters:
-            updater.param_groups[0]["lr"] = peak_rate * _rate(step, steps)
-            updater.step()
+        if loss is not None:
+            network.zero_grad()
+            loss.backward()
+            if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
+                raise WorkError(f"training diverged at step {step + 1}. Try another --seed.")
+            for updater in updaters:
+                updater.param_groups[0]["lr"] = peak_rate * _rate(step, steps)
+                updater.step()
         if time.monotonic() - saved >= CHECKPOINT_SECONDS:
             states = [part.state_dict() for part in parts]
             with staged(checkpoint) as scratch:
@@ -87,6 +90,7 @@ def train(
         progress(step + 1, psnr)
     save_network(network, output, record)
     checkpoint.unlink(missing_ok=True)
+    return network
 
 
 def log_error(estimate: Tensor, truth: Tensor, floor: float = 1e-4) -> tuple[Tensor, float]:

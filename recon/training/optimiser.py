@@ -12,8 +12,12 @@ def optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
     """Optimisers that cover every parameter between them, and take the same learning rate."""
     hidden: list[Tensor] = []
     others: list[Tensor] = []
+    layers = (
+        each for each in network.modules() if isinstance(each, nn.Conv2d | nn.ConvTranspose2d)
+    )
+    kernels = {id(layer.weight) for layer in layers}
     for weight in network.parameters():
-        wide = weight.ndim == 4 and min(weight.shape[:2]) >= _LEAST_CHANNELS
+        wide = id(weight) in kernels and min(weight.shape[:2]) >= _LEAST_CHANNELS
         (hidden if wide else others).append(weight)
     return [Muon([{"params": hidden}], {"lr": 0.0}), torch.optim.Adam(others, betas=(0.9, 0.99))]
 

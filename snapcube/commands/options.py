@@ -63,6 +63,18 @@ def layout(
     )
 
 
+def pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    """Repeated ``KEY=VALUE`` options."""
+    found: dict[str, str] = {}
+    for text in given or []:
+        key, equals, value = text.partition("=")
+        key = key.strip().lower().replace("-", "_")
+        if not (key and equals) or key in found:
+            raise InputError(f"{option} {text}: write KEY=VALUE, once for each key.")
+        found[key] = value.strip()
+    return found
+
+
 def imported_prior(name: str | None) -> "Prior | None":
     """Import ``module:name`` or ``file.py:name``. The working folder is searched."""
     if name is None:

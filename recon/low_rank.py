@@ -1,0 +1,124 @@
+"""The weighted nuclear norm on one matrix: its prox, robust PCA and completion (Gu et al. 2017)."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from snapcube.cubes.errors import InputError, WorkError, size_text
+from snapcube.sim.jit import Array
+
+_GROWTH, _MOST_STEPS = 1.1, 600
+_WEIGHT = 0.35  # C, over the root of the number of entries. At 0.1, outliers enter the low rank.
+
+
+def nuclear_prox(matrix: ArrayLike, weights: ArrayLike) -> Array:
+    """The X that minimises ``|X - matrix|^2 / 2 + sum w_i d_i``, for its singular values d.
+
+    The first weight belongs to the largest. Whatever their order, d is the falling isotonic fit to
+    ``s - w``, clipped at zero.
+    """
+    from scipy.optimize import isotonic_regression
+
+    values, w = _checked(matrix), np.asarray(weights, float)
+    if w.shape not in ((), (min(values.shape),)) or not np.isfinite(w).all():
+        raise InputError(
+            f"a {size_text(values.shape)} matrix takes one finite weight or {min(values.shape)}, "
+            f"but these are {size_text(w.shape)}, or have NaN. Give one a singular value."
+        )
+    return _mapped(values, lambda s: isotonic_regression(s - w, increasing=False).x.clip(0))
+
+
+def reweighted_prox(matrix: ArrayLike, strength: float, eps: float = 0.0) -> Array:
+    """The fixed point of ``nuclear_prox`` under the weights ``strength / (d + eps)``."""
+    if not (0 <= strength < np.inf and 0 <= eps < np.inf):
+        raise InputError(f"strength and eps must be zero or more, but are {strength} and {eps}.")
+    return _mapped(_checked(matrix), lambda s: _reweighted(s, strength, eps))
+
+
+def robust_pca(
+    matrix: ArrayLike, strength: float = 1.0, *, weighted: bool = True, tolerance: float = 1e-7
+) -> tuple[Array, Array]:
+    """Split a matrix into one of low rank and a sparse one. NaN marks a missing entry.
+
+    A higher ``strength`` gives a lower rank. Without ``weighted``, the plain nuclear norm is used.
+    """
+    values = _checked(matrix, gaps=True)
+    low = _split(values, strength, weighted, tolerance, outliers=True)
+    return low, values - low
+
+
+def complete_matrix(
+    matrix: ArrayLike, noise: float = 0.0, *, weighted: bool = True, tolerance: float = 1e-7
+) -> Array:
+    """Fill the NaN entries from the matrix of lowest rank that fits the others.
+
+    With a ``noise`` level, in the matrix's units, it fits them only that closely.
+    """
+    values = _checked(matrix, gaps=True)
+    missing = np.isnan(values)
+    for axis, name in ((1, "row"), (0, "column")):
+        if (empty := missing.all(axis)).any():
+            raise InputError(
+                f"{name} {empty.argmax()} has no known entry, so no rank can tell what it held. "
+                "Remove it, or unfold the data so that each row and column has some."
+            )
+    if not 0 <= noise < np.inf:
+        raise InputError(f"the noise must be zero or more, but is {noise}.")
+    tolerance = max(tolerance, noise / (np.sqrt(np.nanmean(values**2)) or 1))
+    return np.where(missing, _split(values, 1, weighted, tolerance, outliers=False), values)
+
+
+def _split(
+    values: Array, strength: float, weighted: bool, tolerance: float, *, outliers: bool
+) -> Array:
+    """The low-rank part, by the inexact augmented Lagrangian method, at unit scale."""
+    if not 0 < strength < np.inf:
+        raise InputError(f"the strength must be above zero, but is {strength}.")
+    known = ~np.isnan(values)
+    scale = float(np.sqrt(np.mean(values[known] ** 2))) if known.any() else 0.0
+    if not scale:
+        return np.zeros_like(values)
+    data = np.where(known, values / scale, 0)
+    root = max(data.shape) ** 0.5
+    weight = strength * root * (_WEIGHT * min(data.shape) ** 0.5 if weighted else 1)
+    top = float(torch.linalg.matrix_norm(torch.from_numpy(data), 2))
+    step = (top**2 / 5 if weighted else top / 1.25) / weight  # one over the penalty mu
+    low, dual, size = np.zeros_like(data), np.zeros_like(data), np.linalg.norm(data)
+
+    def shrink(s: Array) -> Array:
+        return _reweighted(s, weight * step, 0) if weighted else (s - weight * step).clip(0)
+
+    for _ in range(_MOST_STEPS):
+        rest = data - low + dual
+        errors = np.where(known, rest - rest.clip(-step, step) if outliers else 0, rest)
+        low = _mapped(data - errors + dual, shrink)
+        misfit = data - low - errors
+        if np.linalg.norm(misfit) <= tolerance * size:
+            return low * scale
+        dual, step = (dual + misfit) / _GROWTH, step / _GROWTH
+    raise WorkError(f"the split did not reach a tolerance of {tolerance:g}. Raise it.")
+
+
+def _reweighted(s: Array, strength: float, eps: float) -> Array:
+    squares = (s + eps) ** 2 - 4 * strength
+    return np.where(squares >= 0, (s - eps + np.sqrt(squares.clip(0))) / 2, 0).clip(0)
+
+
+def _mapped(matrix: Array, change: Callable[[Array], Array]) -> Array:
+    u, s, v = (part.numpy() for part in torch.linalg.svd(torch.from_numpy(matrix), False))
+    rank = np.count_nonzero(d := change(s))
+    return (u[:, :rank] * d[:rank]) @ v[:rank]  # type: ignore[no-any-return]
+
+
+def _checked(matrix: ArrayLike, gaps: bool = False) -> Array:
+    values = np.asarray(matrix)
+    if values.ndim != 2 or not values.size or values.dtype.kind not in "buif":
+        raise InputError(
+            f"a matrix is a 2-D array of real numbers, but this is {size_text(values.shape)} "
+            f"({values.dtype}). Reshape it, for example to one row a frame."
+        )
+    if (np.isinf(values) if gaps else ~np.isfinite(values)).any():
+        raise InputError("the matrix has values that are not finite. Replace them.")
+    return np.array(values, float)

@@ -1,0 +1,19 @@
+description: Approximate convolutional sparse coding, a small unrolled network.
+follows: gap-tv
+spectral:
+  - solver: gap
+    momentum: 0.8
+    steps: 50
+    average: 0.2
+    sigma: {start: 0.04, stop: 0.008}
+    rho: 0.00065
+    noise: {sigma: 0.1, rho: 15}
+    subspace: {spectra: 6, colour: 0.5, decay: 0.7}
+    prior: &prior acsc
+video:
+  - solver: admm
+    steps: 36
+    average: 0.5
+    sigma: {start: 0.1, stop: 0.035}
+    noise: {sigma: 0.1, rho: 5}
+    prior: {name: across, planes: 2, differences: 0.85, prior: *prior}

@@ -1,0 +1,59 @@
+description: default, then non-local low rank. It takes some tens of times as long.
+for_own_prior: pnp
+follows: default
+
+# Spectra: groups of patches in a subspace that the estimate gives, and the network again.
+sd-cassi:
+  - &sd
+    solver: gap
+    momentum: 0.87
+    steps: 60
+    average: 0.45
+    keep: 0.28
+    sigma: {start: 0.016, stop: 0.0059}
+    rho: 0.00065
+    noise: {sigma: 0.107, rho: 14}
+    subspace: {spectra: 14, colour: 0.31, decay: 0.6, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 7, stride: 6, members: 56}
+  - &network {solver: spectral-network, views: 4, keep: 0.5}
+  - *sd
+  - *network
+dd-cassi:
+  - solver: admm
+    steps: 90
+    average: 0.5
+    keep: 0.3
+    sigma: {start: 0.035, stop: 0.019}
+    rho: 0.0003
+    noise: {sigma: 0.1, rho: 3}
+    subspace: {spectra: 10, colour: 1.1, decay: 0.3, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 8, stride: 7, members: 28}
+  - *network
+  - solver: gap
+    momentum: 0.92
+    steps: 70
+    average: 0.4
+    keep: 0.25
+    sigma: {start: 0.0085, stop: 0.005}
+    rho: 0.0003
+    noise: {sigma: 0.03, rho: 10}
+    subspace: {spectra: 12, colour: 0.85, decay: 0.3, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 6, stride: 6, members: 32}
+  - *network
+
+# Video: groups that follow the motion through all frames, of large patches and then small ones.
+video:
+  - {solver: video-network, views: 8}
+  - solver: admm
+    steps: 30
+    average: 0.5
+    sigma: {start: 0.025, stop: 0.015}
+    noise: &noise {sigma: 0.1, rho: 15}
+    prior: {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
+  - solver: admm
+    steps: 16
+    average: 0.7
+    keep: 0.4
+    sigma: {start: 0.02, stop: 0.013}
+    noise: *noise
+    prior: {name: wnnm, patch: 7, stride: 7, members: 72, window: 32, depth: 4}

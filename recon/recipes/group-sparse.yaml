@@ -1,0 +1,19 @@
+description: Simultaneous OMP on groups of similar patches.
+follows: gap-tv
+spectral:
+  - solver: gap
+    momentum: 0.9
+    steps: 50
+    average: 0.2
+    sigma: {start: 0.04, stop: 0.008}
+    rho: 0.00065
+    noise: {sigma: 0.1, rho: 15}
+    subspace: {spectra: 6, colour: 0.5, decay: 0.7}
+    prior: &prior {name: group-sparse, stride: 7, window: 16}
+video:
+  - solver: admm
+    steps: 60
+    average: 0.5
+    sigma: {start: 0.085, stop: 0.044}
+    noise: {sigma: 0.1, rho: 5}
+    prior: {name: across, planes: 2, differences: 0.85, prior: *prior}

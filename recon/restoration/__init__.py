@@ -1,0 +1,1 @@
+"""Restore plain pictures and cubes, with the priors and solvers of reconstruction."""

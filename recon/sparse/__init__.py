@@ -1,0 +1,1 @@
+"""Sparse models: dictionaries of patches, and convolutional filters."""

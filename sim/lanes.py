@@ -1,0 +1,132 @@
+"""Vectors of 16 floats for numba kernels, which LLVM maps to whatever the processor has.
+
+numba vectorises long loops well, but cannot keep a block of sums in registers, which is where the
+time goes for small matrices. Indices count floats from an array's start, and are not checked.
+After a change here, delete the ``__pycache__`` folders: numba's cache will not notice it.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, models, overload, register_model
+
+from snapcube.sim.jit import Array
+
+WIDTH = 16
+_VECTOR, _INDEX = ir.VectorType(ir.FloatType(), WIDTH), ir.IntType(32)
+_FLAGS = ("contract", "reassoc", "nsz")
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("lanes")
+
+
+@register_model(_LanesType)  # type: ignore[untyped-decorator]
+class _Model(models.PrimitiveModel):  # type: ignore[misc,name-defined]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def whole(count: int, vectors: int = 1) -> int:
+    """``count``, rounded up to a multiple of so many vectors."""
+    return -(-count // (WIDTH * vectors)) * WIDTH * vectors
+
+
+def aligned(*shape: int) -> Array:
+    """Zeros that start on a cache line, with room after them for a load that runs over."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 4 * WIDTH, np.float32)
+    first = -memory.ctypes.data % (4 * WIDTH) // 4
+    return memory[first : first + size].reshape(shape)
+
+
+def _compiled(typing: Callable[..., Any]) -> Any:
+    return intrinsic(typing)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+
+
+@_compiled
+def load(_typing: Any, values: Any, _at: Any) -> Any:
+    def emit(context: Any, builder: Any, *rest: Any) -> Any:
+        return builder.load(_address(context, builder, *rest), align=4, typ=_VECTOR)
+
+    return (_LANES(values, types.intp), emit) if values.dtype == types.float32 else None
+
+
+@_compiled
+def store(_typing: Any, values: Any, _at: Any, _lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(values, types.intp, _LANES), emit) if values.dtype == types.float32 else None
+
+
+@_compiled
+def splat(_typing: Any, _value: Any) -> Any:
+    """A number in every lane."""
+    return _LANES(types.float32), lambda _, builder, __, given: _spread(builder, given[0])
+
+
+@_compiled
+def total(_typing: Any, _lanes: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
+        add = get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{WIDTH}f32")
+        return builder.call(add, [ir.FloatType()(-0.0), given[0]], fastmath=_FLAGS)
+
+    return types.float32(_LANES), emit
+
+
+@_compiled
+def greatest(_typing: Any, _lanes: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [_VECTOR])
+        most = get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fmax.v{WIDTH}f32")
+        return builder.call(most, given, fastmath=("nnan",))
+
+    return types.float32(_LANES), emit
+
+
+@_compiled
+def where_above(_typing: Any, _a: Any, _b: Any, _yes: Any, _no: Any) -> Any:
+    """``yes`` in the lanes where ``a > b``, and ``no`` in the others."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *given[:2]), *given[2:])
+
+    return _LANES(*[_LANES] * 4), emit
+
+
+def _teach(symbols: tuple[Any, Any], instruction: str) -> None:
+    @_compiled
+    def apply(_typing: Any, _a: Any, _b: Any) -> Any:
+        def emit(_context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+            return getattr(builder, instruction)(*given, flags=_FLAGS)
+
+        return _LANES(_LANES, _LANES), emit
+
+    for symbol in symbols:
+        overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+
+
+_teach((operator.add, operator.iadd), "fadd")
+_teach((operator.sub, operator.isub), "fsub")
+_teach((operator.mul, operator.imul), "fmul")
+_teach((operator.truediv, operator.itruediv), "fdiv")
