@@ -43,7 +43,8 @@ def csc(data: Path, _scratch: Path) -> None:
         torch.from_numpy(filters).permute(2, 0, 1)[:, None],
         torch.from_numpy(image)[None],
     )
-    Coder(bank, picture[:, :16, :16], penalty).run(1).parts()
+    Coder(bank, picture[:, :16, :16], penalty).run(1)
+    Coder(bank, picture[:, :16, :16], penalty).parts()
     coder, seconds, ours = Coder(bank, picture, penalty), 0.0, []
     for _ in range(40):
         start = time.perf_counter()

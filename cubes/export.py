@@ -43,7 +43,7 @@ def save(data: xr.Dataset | xr.DataArray, path: Location, *, overwrite: bool = F
     if "capture" in array.dims and kind not in _HOLD_BATCHES:
         if kind in (".gif", ".mp4") and "frame" in array.dims:
             frames = array.data.reshape(-1, *array.shape[2:])
-            parts = {str(path): xr.Dataset({"cube": (("frame", "y", "x"), frames)})}
+            parts = {str(path): xr.Dataset({"cube": (array.dims[1:], frames)})}
         else:
             stem, digits = str(path)[: -len(kind)], len(str(len(array)))
             parts = {

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from snapcube.cubes.errors import InputError, reading, size_text
 from snapcube.cubes.files import Layout, find, pick, read_variables, without_nodata
 from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.formats.pictures import pictures_in, pixels_of
 from snapcube.cubes.limits import check_sides
 from snapcube.cubes.locations import Location
 from snapcube.cubes.wavelengths import Wavelengths, in_nanometres, stated_count
@@ -38,9 +40,24 @@ def open_cube(
     return read_cube(path, Layout(variable, plane_axis, wavelengths, shape, dtype))
 
 
-def read_cube(location: Location, layout: Layout, planes: int | None = None) -> xr.DataArray:
-    """``planes``, the number of planes expected, helps to find their axis."""
+def read_cube(
+    location: Location, layout: Layout, planes: int | None = None, *, colour: bool = False
+) -> xr.DataArray:
+    """``planes``, the number of planes expected, helps to find their axis.
+
+    With ``colour`` it is a colour video, whose planes are each frame's red, green and blue.
+    """
+    if colour and Path(location).is_dir() and (frames := pictures_in(Path(location))):
+        with reading(location, "colour frames"):
+            return as_cube(np.stack([pixels_of(frame)[..., :3] for frame in frames])).assign_attrs(
+                source=str(location)
+            )
     variables = read_variables(location, layout)
+    if colour or ("cube" in variables and "channel" in variables["cube"].dims):
+        with reading(location, "a colour video"):
+            array = pick(variables, layout.variable, CUBE_NAMES, (4, 5))
+            array = array.chunk({array.dims[0]: 1}) if array.size > _LARGE else array.compute()
+            return as_cube(array).assign_attrs(source=str(location))
     with reading(location, "a cube"):
         batch = any("capture" in array.dims for array in variables.values())
         array = pick(variables, layout.variable, CUBE_NAMES, (2, 3, 4) if batch else (2, 3))
@@ -83,6 +100,8 @@ def as_cube(
 ) -> xr.DataArray:
     """Label an array. Its planes come first, unless its dimensions or ``plane_axis`` say not."""
     array = data if isinstance(data, xr.DataArray) else xr.DataArray(np.asarray(data))
+    if array.ndim - ("capture" in array.dims) == 4:
+        array = _colours_as_planes(array)
     batch = ("capture",) if "capture" in array.dims and array.ndim == 4 else ()
     dims = [dim for dim in array.dims if dim not in batch]
     if len(dims) != 3 or array.dtype.kind not in "buif" or not array.size:
@@ -113,6 +132,22 @@ def as_cube(
     if wavelengths is None and "wavelength" in cube.coords:
         wavelengths = cube["wavelength"].values.tolist()
     return cube if wavelengths is None else _with_wavelengths(cube, wavelengths)
+
+
+def _colours_as_planes(array: xr.DataArray) -> xr.DataArray:
+    """From ``(frame, 3, y, x)``, ``(frame, y, x, 3)`` or MATLAB's ``(y, x, 3, frame)``."""
+    batch, (a, b, c, d) = array.dims[:-4], array.dims[-4:]
+    orders = [
+        order for order in ((a, b, c, d), (a, d, b, c), (d, c, a, b)) if array.sizes[order[1]] == 3
+    ]
+    if not orders:
+        return array
+    array = array.transpose(*batch, *next((o for o in orders if o[1] == "channel"), orders[0]))
+    values = array.data.reshape(*array.shape[:-4], -1, *array.shape[-2:])
+    coords = {name: coord for name, coord in array.coords.items() if set(coord.dims) <= set(batch)}
+    return xr.DataArray(
+        values, coords, (*batch, "frame", "y", "x"), attrs=array.attrs | {"channels": 3}
+    )
 
 
 def find_plane_axis(array: xr.DataArray, planes: int | None, source: object) -> int:

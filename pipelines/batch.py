@@ -188,7 +188,9 @@ class _Run:
         elif work.tile is None:
             self.shared[work.group, work.number] = outcome[0]
         else:
-            ledger.note((work.number,), outcome[0])
+            ledger.note(
+                (work.number,), {k: v for k, v in outcome[0].items() if k in ledger.job.fields}
+            )
             ledger.note((work.number, work.tile), {**outcome[1], "done": True})
         self.done += work.tile is not None
         self.progress(self.done, self.total)

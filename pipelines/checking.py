@@ -6,26 +6,23 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.output import staged
 from snapcube.cubes.synthetic import moving_life, still_life
-from snapcube.pipelines.jobs import window_of
-from snapcube.pipelines.reconstruction import snapshot_array
 from snapcube.pipelines.simulation import simulate
-from snapcube.pipelines.snapshots import snapshots_in
-from snapcube.recon.conditioning import data_term, measure
+from snapcube.pipelines.snapshots import CaptureLike, as_variables, captures_in
+from snapcube.pipelines.windows import Window
 from snapcube.recon.convergence.analysis import analyse
 from snapcube.recon.devices import find_device
-from snapcube.recon.method import choose_method
+from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
 from snapcube.recon.solvers import Prior
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument
 
 FILES = ("check.json", "check.png", "witness.npz")
-EXAMPLE_SIZE = (64, 64)
+_SIMULATED_SIZE = (64, 64)
 MOST_VOXELS = 2**25
 
 
@@ -68,7 +65,7 @@ class CheckReport(dict[str, Any]):
 def check(
     instrument: InstrumentLike,
     recipe: RecipeLike = "certified",
-    snapshot: xr.Dataset | xr.DataArray | ArrayLike | None = None,
+    snapshot: CaptureLike | None = None,
     *,
     prior: Prior | None = None,
     weights: str | Path | None = None,
@@ -77,15 +74,19 @@ def check(
     """Whether a recipe's last stage contracts and converges. With no snapshot, one is simulated."""
     instrument = load_instrument(instrument)
     method = choose_method(recipe, instrument.spec.kind, prior, weights)
-    array = snapshot_array(_example(instrument) if snapshot is None else snapshot)
-    first = snapshots_in(array, instrument, None, "snapshot")[0]
-    instrument = instrument.for_snapshot((first.shape[0], first.shape[1]))
+    first = captures_in(
+        as_variables(_example(instrument) if snapshot is None else snapshot), instrument
+    )[0][0]
+    return check_capture(instrument.for_snapshot(first.shape), first, method, device)
+
+
+def check_capture(
+    instrument: Instrument, capture: xr.DataArray, method: Method, device: str
+) -> CheckReport:
+    """Behind a Bayer filter, the first of the grey videos is checked."""
     _check_size(instrument)
-    light = instrument.detector.light(window_of(first, slice(None), slice(None)))
-    levels = measure(light, instrument, dark=method.recipe.estimate_dark)
-    data, _ = data_term(
-        light, instrument.coded_sum, levels, despeckle=method.recipe.drop_hot_pixels
-    )
+    window, recipe = Window.read(instrument, capture), method.recipe
+    data = window.terms(window.levels(recipe.estimate_dark), recipe.drop_hot_pixels)[0][0]
     facts, witness = analyse(method, data.to(find_device(device)), instrument.spec.wavelengths)
     facts = json.loads(json.dumps(facts), parse_constant=lambda _: None)
     report = CheckReport(
@@ -100,7 +101,7 @@ def check(
 
 
 def _check_size(instrument: Instrument) -> None:
-    if np.prod(shape := instrument.coded_sum.cube_shape) > MOST_VOXELS:
+    if np.prod(shape := instrument.camera.cube_shape) > MOST_VOXELS:
         raise InputError(
             f"a cube of {size_text(shape)} is past the limit of {MOST_VOXELS:,} voxels for a "
             "check. Crop the mask and the snapshot."
@@ -108,11 +109,16 @@ def _check_size(instrument: Instrument) -> None:
 
 
 def _example(instrument: Instrument) -> xr.Dataset:
-    instrument = instrument if instrument.mask is not None else instrument.for_scene(EXAMPLE_SIZE)
+    instrument = (
+        instrument if instrument.mask is not None else instrument.for_scene(_SIMULATED_SIZE)
+    )
     _check_size(instrument)
-    planes, rows, columns = instrument.coded_sum.cube_shape
+    planes, rows, columns = instrument.camera.cube_shape
     if instrument.spec.kind == "video":
-        return simulate(moving_life(planes, (rows, columns)), instrument)
+        video = moving_life(planes, (rows, columns))
+        return simulate(
+            video.expand_dims(channel=3, axis=1) if instrument.spec.bayer else video, instrument
+        )
     return simulate(
         still_life(np.linspace(450, 650, planes).tolist(), (rows, columns)).values, instrument
     )

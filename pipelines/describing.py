@@ -28,7 +28,7 @@ def shipped() -> dict[str, dict[str, str]]:
 
 def describe_instrument(instrument: Instrument) -> dict[str, str]:
     sized, spec, geometry = with_a_size(instrument), instrument.spec, instrument.geometry
-    operator, nm = sized.coded_sum, spec.wavelengths
+    operator, nm = sized.camera, spec.wavelengths
     assert sized.mask is not None
     gram, mask = operator.gram.numpy(), sized.mask
     source = spec.mask.file or f"{spec.mask.pattern}, seed {spec.mask.seed}"
@@ -48,6 +48,11 @@ def describe_instrument(instrument: Instrument) -> dict[str, str]:
             f"{mask.mean():.3g}"
         ),
         "model": _model(sized),
+        "optics": ", ".join(
+            [*spec.optics.model_dump(exclude_defaults=True)]
+            + [f"{spec.shots} shots"] * (spec.shots > 1)
+            + [key for key in ("side_camera", "bayer") if getattr(spec, key)]
+        ),
         "R = HH'": (
             f"{gram.min():.3g} to {gram.max():.3g}, mean {gram.mean():.3g}; {np.sum(gram == 0)} "
             "pixels never lit"
@@ -76,13 +81,15 @@ def describe_variables(variables: Variables) -> dict[str, str]:
 
 def _model(instrument: Instrument) -> str:
     """The snapshot as a formula, which shows how the shifted 3-D mask follows from the 2-D one."""
-    geometry, stacked = (
-        instrument.geometry,
-        instrument.mask is not None and instrument.mask.ndim == 3,
-    )
+    geometry, nominal = instrument.geometry, instrument.camera.nominal
     count = "p" if geometry.step > 0 else f"({geometry.planes - 1} - p)"
     moved = f" + {abs(geometry.step)} {count}"
+    if (law := instrument.spec.dispersion) and (
+        np.diff(shifts := law.shifts(instrument.spec.wavelengths)) != geometry.step
+    ).any():
+        moved = f" + ({shifts[0]:.4g} to {shifts[-1]:.4g})"
     place = f"y{moved}, x" if geometry.axis == "y" else f"y, x{moved}"
+    stacked = len(nominal.masks) > 1
     code = "mask[p, y, x]" if stacked else "mask[y, x]" if geometry.shears else f"mask[{place}]"
     return (
         f"snapshot[{place if geometry.shears else 'y, x'}] += {code} * cube[p, y, x], for each "

@@ -49,7 +49,7 @@ def comparison(
 
 def instrument_figure(instrument: Instrument) -> Figure:
     """The mask; the codes of three planes, where they fall on the detector; and their sum."""
-    operator, geometry = instrument.coded_sum, instrument.geometry
+    operator, geometry = instrument.camera.nominal, instrument.geometry
     planes = sorted({0, min(1, geometry.planes - 1), geometry.planes - 1})
     size = min(_CORNER, operator.scene_shape[0]), min(_CORNER, operator.scene_shape[1])
     corner = operator.cropped(slice(0, size[0]), slice(0, size[1]))

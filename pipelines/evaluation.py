@@ -86,6 +86,8 @@ def _mean(values: list[Any]) -> float | None:
 def _instrument_of(cubes: xr.DataArray) -> Instrument:
     """One with the result's planes, which is all that resampling asks of it."""
     planes: dict[str, Any] = {"kind": "video", "frames": cubes.shape[1]}
+    if "channels" in cubes.attrs:
+        planes |= {"frames": cubes.shape[1] // 3, "bayer": "rggb"}
     if "wavelength" in cubes.coords:
         planes = {"kind": "dd-cassi", "wavelengths_nm": tuple(cubes["wavelength"].values)}
     return Instrument(InstrumentSpec.model_construct(**planes, mask=Mask(file="")))

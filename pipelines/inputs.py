@@ -15,7 +15,6 @@ from snapcube.cubes.files import (
     READERS,
     Layout,
     header_of,
-    pick,
     read_variables,
     without_nodata,
 )
@@ -25,7 +24,7 @@ from snapcube.cubes.labels import Labels, labels_of
 from snapcube.cubes.locations import Location, absolute, exists, join, names_in, suffix
 from snapcube.pipelines.jobs import window_of
 from snapcube.pipelines.simulation import exposures_of
-from snapcube.pipelines.snapshots import SNAPSHOT_NAMES, snapshots_in
+from snapcube.pipelines.snapshots import captures_in
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import own_instrument
 
@@ -66,23 +65,28 @@ class Reader:
 
     def _scenes(self, location: str) -> tuple[list[Part], bool]:
         assert self.instrument is not None
-        cube = read_cube(location, self.layout, self.instrument.geometry.planes)
+        cube = read_cube(
+            location,
+            self.layout,
+            self.instrument.geometry.planes,
+            colour=bool(self.instrument.spec.bayer),
+        )
         sized = self.instrument.for_scene((cube.shape[-2], cube.shape[-1]))
         parts = [Part(data, labels, sized) for data, labels in exposures_of(cube, sized)]
         return parts, cube.ndim == 4 or len(parts) > 1
 
     def _snapshots(self, location: str) -> tuple[list[Part], bool]:
         variables = read_variables(location, self.layout)
-        array = pick(variables, self.layout.variable, SNAPSHOT_NAMES, (2, 3))
         instrument = self.instrument or own_instrument(location, variables, self.layout)
+        if instrument.spec.side_camera:  # joining the two pictures must not read a whole stack
+            variables = {name: array.chunk() for name, array in variables.items()}
         with reading(location, "snapshots"):
-            array = array.assign_coords(
-                {name: coord.compute() for name, coord in array.coords.items()}
-            )
-            snapshots = snapshots_in(array, instrument, self.layout.plane_axis, location)
-        sized = instrument.for_snapshot((snapshots[0].shape[0], snapshots[0].shape[1]))
-        parts = [Part(each, {"source": location} | labels_of(each), sized) for each in snapshots]
-        return parts, array.ndim == 3
+            axis, name = self.layout.plane_axis, self.layout.variable
+            captures, stacked = captures_in(variables, instrument, axis, location, name)
+        sized = instrument.for_snapshot(captures[0].shape[-2:])
+        return [
+            Part(each, {"source": location} | labels_of(each), sized) for each in captures
+        ], stacked
 
 
 @dataclass(frozen=True, slots=True)

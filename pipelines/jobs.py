@@ -11,7 +11,7 @@ import xarray as xr
 from snapcube import __version__
 from snapcube.cubes.formats.stores import FORMAT_VERSION, VERSION_KEY
 from snapcube.cubes.labels import LABELS, Labels, label_coords
-from snapcube.pipelines.tiles import Tile, Tiling
+from snapcube.pipelines.tiles import Tile, Tiling, within
 from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
 from snapcube.sim.jit import Array
 
@@ -34,7 +34,7 @@ class Field:
 
     def region(self, tile: Tile) -> tuple[slice, slice]:
         """Of a picture, the part that a tile gives."""
-        return tile.pixels if self.dims == SNAPSHOT_DIMS else tile.core
+        return tile.pixels if self.dims[-2:] == SNAPSHOT_DIMS else tile.core
 
 
 class Job(Protocol):
@@ -72,12 +72,34 @@ class Job(Protocol):
         """``number`` counts the captures. ``pulse`` is called often, and may raise to cancel."""
 
 
+def picture_fields(instrument: Instrument) -> dict[str, Field]:
+    """Those of a capture."""
+    spec = instrument.spec
+    fields = {"snapshot": Field(("shot",) * (spec.shots > 1) + SNAPSHOT_DIMS)}
+    if spec.side_camera:
+        fields["side_snapshot"] = Field(("channel",) * (spec.side_camera.channels > 1) + ("y", "x"))
+    return fields
+
+
+def picture_values(instrument: Instrument, pictures: Array, tile: Tile) -> Values:
+    """A tile's part of those fields, from the ``(picture, row, column)`` stack of its window."""
+    stacks = np.split(pictures, [instrument.spec.shots])
+    return {
+        name: stack[
+            (slice(None) if len(spec.dims) > 2 else 0, *within(spec.region(tile), tile.window))
+        ].copy()
+        for (name, spec), stack in zip(picture_fields(instrument).items(), stacks, strict=False)
+    }
+
+
 def shape_of(job: Job, spec: Field) -> tuple[int, ...]:
     sizes = dict(
         zip(("y", "x", *SNAPSHOT_DIMS), job.tiling.scene + job.tiling.snapshot, strict=True)
     )
     sizes |= {
         job.instrument.plane_dim: job.instrument.geometry.planes,
+        "shot": job.instrument.spec.shots,
+        "channel": 3,
         "tile": len(job.tiling),
         "step": job.steps,
     }
@@ -131,8 +153,8 @@ def _now(job: Job, data: xr.DataArray, number: int) -> dict[str, Array]:
     output: dict[str, Array] = {
         name: np.empty(shape_of(job, spec), spec.dtype) for name, spec in job.fields.items()
     }
-    for name, value in shared.items():
-        output[name][()] = value
+    for name in shared.keys() & output.keys():
+        output[name][()] = shared[name]
     for index in range(len(tiling)):
         for name, part in job.run(data, number, tiling[index], shared, no_pulse).items():
             spec = job.fields[name]

@@ -1,7 +1,7 @@
 """From snapshots to cubes."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,31 +9,40 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from snapcube.cubes.defaults import MEMORY_MB
 from snapcube.cubes.errors import InputError
-from snapcube.cubes.files import pick
-from snapcube.cubes.formats.stores import variables_of
 from snapcube.cubes.labels import labels_of
 from snapcube.cubes.quality import Quality
-from snapcube.pipelines.jobs import Field, Values, run_in_memory, window_of
-from snapcube.pipelines.snapshots import SNAPSHOT_NAMES, snapshots_in
-from snapcube.pipelines.tiles import Box, Tile, Tiling, plan_tiles, within
-from snapcube.recon.conditioning import Levels, data_term, measure
+from snapcube.pipelines.jobs import (
+    Field,
+    Values,
+    no_pulse,
+    picture_fields,
+    picture_values,
+    run_in_memory,
+)
+from snapcube.pipelines.snapshots import CaptureLike, as_variables, captures_in
+from snapcube.pipelines.tiles import Tile, Tiling, plan_tiles, samples, within
+from snapcube.pipelines.windows import Window
+from snapcube.recon.colour_video import ColourVideo
+from snapcube.recon.conditioning import Levels
 from snapcube.recon.devices import find_device
 from snapcube.recon.driver import Driver, Record
 from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
 from snapcube.recon.solvers import Prior
-from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument, recorded_instrument
+from snapcube.recon.subspace import Character
+from snapcube.sim.compound import Mosaicked
+from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.loading import InstrumentLike, load_instrument
-from snapcube.sim.operator import CodedSum
+
+_CHARACTERS = "characters"  # shared by a capture's tiles, but not stored
 
 
 def reconstruct(
-    capture: xr.Dataset | xr.DataArray | ArrayLike,
+    capture: CaptureLike,
     instrument: InstrumentLike | None = None,
     recipe: RecipeLike = "default",
     *,
@@ -50,35 +59,22 @@ def reconstruct(
     denoiser ``(cube, sigma) -> cube`` to use in place of the recipe's, and ``weights`` a file in
     place of the bundled ones. A dask-backed snapshot gives a lazy result.
     """
-    array = snapshot_array(capture)
-    if instrument is not None:
-        instrument = load_instrument(instrument)
-    elif isinstance(capture, xr.Dataset):
-        instrument = recorded_instrument(variables_of(capture))
+    variables = as_variables(capture)
+    instrument = (
+        recorded_instrument(variables) if instrument is None else load_instrument(instrument)
+    )
     if instrument is None:
         raise InputError("the capture does not hold its instrument. Pass one.")
-    snapshots = snapshots_in(array, instrument, plane_axis, "snapshot")
-    sized = instrument.for_snapshot(snapshots[0].shape)  # type: ignore[arg-type]
+    captures, stacked = captures_in(variables, instrument, plane_axis)
+    sized = instrument.for_snapshot(captures[0].shape[-2:])
     method = choose_method(recipe, sized.spec.kind, prior, weights)
     job = Reconstruction(sized, method, tile, memory_mb, find_device(device))
-    return run_in_memory(
-        job, snapshots, [labels_of(each) for each in snapshots], batch=array.ndim == 3
-    )
-
-
-def snapshot_array(capture: xr.Dataset | xr.DataArray | ArrayLike) -> xr.DataArray:
-    if isinstance(capture, xr.Dataset):
-        return pick(variables_of(capture), None, SNAPSHOT_NAMES, (2, 3))
-    if isinstance(capture, np.ma.MaskedArray):
-        capture = np.where(capture.mask, np.nan, capture.data)
-    elif isinstance(capture, torch.Tensor):
-        capture = capture.detach().cpu()
-    return capture if isinstance(capture, xr.DataArray) else xr.DataArray(np.asarray(capture))
+    return run_in_memory(job, captures, [labels_of(each) for each in captures], batch=stacked)
 
 
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
-    """A capture's tiles share its levels, so that no seams show."""
+    """A capture's tiles share its levels and spectral bases, so that no seams show."""
 
     instrument: Instrument
     method: Method
@@ -88,9 +84,11 @@ class Reconstruction:
 
     @cached_property
     def tiling(self) -> Tiling:
-        geometry, scene = self.instrument.geometry, self.instrument.coded_sum.scene_shape
-        most = self.memory_mb * 2**20 // self.method.bytes_per_pixel(geometry.planes)
-        return plan_tiles(geometry, scene, self.method.reach, most, self.side)
+        camera = self.instrument.camera
+        reach = self.method.reach * (2 if self.instrument.spec.bayer else 1) + max(camera.bleed)
+        return plan_tiles(
+            self.instrument.geometry, camera.scene_shape, reach, self._most_pixels, self.side
+        )
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -99,8 +97,8 @@ class Reconstruction:
             "flag_meanings": " ".join(str(f.name).lower() for f in Quality),
         }
         return {
-            "cube": Field((self.instrument.plane_dim, "y", "x")),
-            "snapshot": Field(SNAPSHOT_DIMS),
+            "cube": Field((*self.instrument.plane_dims, "y", "x")),
+            **picture_fields(self.instrument),
             "quality": Field(("y", "x"), np.uint8, int(Quality.UNFINISHED), flags),
             **dict.fromkeys(("exposure", *Levels.__annotations__), Field((), float)),
             **dict.fromkeys(Record._fields, Field(("tile", "step"))),
@@ -124,80 +122,68 @@ class Reconstruction:
         }
 
     def prepare(self, data: xr.DataArray) -> Values:
-        whole, exposure = (slice(None), slice(None)), float(data.coords.get("exposure", 1))
-        light = self.instrument.detector.light(window_of(data, *whole))
-        return {
-            "exposure": exposure,
-            **asdict(measure(light, self.instrument, dark=self.method.recipe.estimate_dark)),
-        }
+        levels = Window.read(self.instrument, data).levels(self.method.recipe.estimate_dark)
+        shared: Values = {"exposure": float(data.coords.get("exposure", 1)), **asdict(levels)}
+        if len(self.tiling) > 1 and (scout := self.method.scout):
+            found = [
+                self._solved(
+                    scout, Window.read(self.instrument, data, box).inside(box), shared, no_pulse
+                )[1].characters
+                for box in samples(self.tiling, self._most_pixels)
+            ]
+            shared[_CHARACTERS] = [
+                each[0] and Character(*map(_mean, zip(*each, strict=True)))
+                for each in zip(*found, strict=True)
+            ]
+        return shared
 
     def run(
         self, data: xr.DataArray, number: int, tile: Tile, shared: Values, pulse: Callable[[], None]
     ) -> Values:
-        operator = self.instrument.coded_sum.cropped(*tile.window)
-        rows, columns = (
-            slice(s.start, s.start + n)
-            for s, n in zip(tile.window, operator.snapshot_shape, strict=True)
-        )
-        counts, detector = (
-            window_of(data, rows, columns),
-            self.instrument.detector.cropped(rows, columns),
-        )
-        light = detector.light(counts)
-        saturated = (counts >= detector.spec.ceiling) & np.isfinite(counts)
-        flaws = {Quality.SATURATED: saturated, Quality.MISSING: ~np.isfinite(light) & ~saturated}
-        self._hide_outside_light(light, tile.window)
-        peak = self.method.recipe.peak
-        levels = Levels(
-            peak * shared["exposure"] if peak else shared["peak"],
-            shared["dark"],
-            shared["noise"],
-            shared["signed"],
-        )
-        term, flaws[Quality.HOT] = data_term(
-            light, operator, levels, despeckle=self.method.recipe.drop_hot_pixels
-        )
-        driver = Driver(term.size, pulse)
-        cube = self.method.solve(term.to(self.device), driver, self.instrument.spec.wavelengths)
-        driver.accept(cube)
-        core = within(tile.core, tile.window)
-        cube = cube[(..., *core)].contiguous().mul_(levels.peak / shared["exposure"])
+        window = Window.read(self.instrument, data, tile.window)
+        cube, driver, hot = self._solved(self.method, window.inside(tile.window), shared, pulse)
+        core, unit = within(tile.core, tile.window), self._levels(shared).peak / shared["exposure"]
+        cube = cube[(..., *core)].contiguous().mul_(unit)
         history = np.full((len(Record._fields), self.steps), np.nan, np.float32)
         history[:, : len(driver.history)] = np.array(driver.history).T
         return {
-            "cube": (cube if levels.signed else cube.clamp_(min=0)).cpu().numpy(),
-            "snapshot": counts[within(tile.pixels, tile.window)].copy(),
-            "quality": _quality(operator, flaws)[core],
+            "cube": (cube if shared["signed"] else cube.clamp_(min=0)).cpu().numpy(),
+            **picture_values(self.instrument, window.counts, tile),
+            "quality": window.quality(hot)[core],
             **dict(zip(Record._fields, history, strict=True)),
             "rate": driver.rate,
-            "error_bound": driver.error_bound
-            * levels.peak
-            / shared["exposure"]
-            / cube.numel() ** 0.5,
+            "error_bound": driver.error_bound * unit / cube.numel() ** 0.5,
             "stop": driver.stop,
         }
 
-    def _hide_outside_light(self, light: Array, window: Box) -> None:
-        """Behind a single disperser, the outermost pixels also see the scene beyond a window."""
-        for axis, span in enumerate(window):
-            spread = self.tiling.snapshot[axis] - self.tiling.scene[axis]
-            lines = light.swapaxes(0, axis)
-            if span.start > 0:
-                lines[:spread] = np.nan
-            if span.stop < self.tiling.scene[axis]:
-                lines[len(lines) - spread :] = np.nan
+    @property
+    def _most_pixels(self) -> int:
+        spec, planes = self.instrument.spec, self.instrument.geometry.planes
+        extra = 0 if self.instrument.camera is self.instrument.camera.nominal else 12 * planes
+        return self.memory_mb * 2**20 // (self.method.bytes_per_pixel(planes) + extra * spec.shots)
+
+    def _levels(self, shared: Values) -> Levels:
+        peak = self.method.recipe.peak
+        levels = Levels(**{key: shared[key] for key in Levels.__annotations__})
+        return replace(levels, peak=peak * shared["exposure"]) if peak else levels
+
+    def _solved(
+        self, method: Method, window: Window, shared: Values, pulse: Callable[[], None]
+    ) -> tuple[torch.Tensor, Driver, Array]:
+        """The cube at unit scale, the driver of its worst solve, and the hot pixels."""
+        terms, hot = window.terms(self._levels(shared), method.recipe.drop_hot_pixels)
+        cubes, drivers = [], []
+        for term in terms:
+            drivers.append(Driver(term.size, pulse, shared=shared.get(_CHARACTERS, ())))
+            cubes.append(
+                method.solve(term.to(self.device), drivers[-1], self.instrument.spec.wavelengths)
+            )
+            drivers[-1].accept(cubes[-1])
+        driver = max(drivers, key=lambda each: (each.stop == "unsettled", each.history[-1].change))
+        if isinstance(window.operator, Mosaicked):
+            return ColourVideo(window.operator).joined(cubes), driver, hot
+        return cubes[0], driver, hot
 
 
-def _quality(operator: CodedSum, flaws: dict[Quality, Array]) -> Array:
-    flags: Any = sum(where.view(np.uint8) * np.uint8(flag) for flag, where in flaws.items())
-    quality = operator.unlit.view(np.uint8) * np.uint8(Quality.NO_LIGHT)
-    rows, columns = operator.scene_shape
-    always = np.full_like(quality, Quality.MISSING)
-    for top, left in {(top, left) for top, left in operator.places[:, 3:].tolist()}:
-        window = flags[top : top + rows, left : left + columns]
-        quality, always = quality | window, always & window
-    if always.any():
-        from scipy.ndimage import binary_opening
-
-        quality[binary_opening(always, np.ones((3, 3)))] |= np.uint8(Quality.NO_DATA)
-    return quality
+def _mean(values: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return torch.stack(values).mean(0).cpu()

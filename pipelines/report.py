@@ -38,19 +38,19 @@ _STRIP_VOXELS = 2**24
 def write_report(
     result: str,
     output: Path,
-    truths: Callable[[int], list[xr.DataArray]] = lambda _: [],
+    truths: Callable[[int, bool], list[xr.DataArray]] = lambda *_: [],
     peak: float | None = None,
     *,
     overwrite: bool = False,
 ) -> None:
-    """``truths`` gives the true scenes, if there are any, from the number of planes."""
+    """``truths`` gives the true scenes, if there are any, from the number of planes and whether they are in colour."""
     check_new_file(output, (".html", ".htm"), overwrite)
     groups = _result_groups(result)
     rows, convention = [], ""
     for dataset in groups:
         scenes = [
             s
-            for s in truths(dataset["cube"].shape[1])
+            for s in truths(dataset["cube"].shape[1], "channel" in dataset["cube"].dims)
             if len(groups) == 1 or s.shape[-2:] == dataset["cube"].shape[-2:]
         ]
         scores = evaluate(dataset, scenes, peak) if scenes else {}
@@ -165,17 +165,17 @@ def _rows(dataset: xr.Dataset, scores: list[dict[str, Any]] | None) -> list[dict
 
 def _pictures(dataset: xr.Dataset, number: int, voxels: int) -> dict[str, Any]:
     capture = dataset.isel(capture=number)
-    planes, rows, columns = capture["cube"].shape
+    planes, *_, rows, columns = capture["cube"].shape
     stride = int(
         np.ceil(max(max(rows, columns) / _MOST_SIDE, (planes * rows * columns / voxels) ** 0.5))
     )
     instrument = recorded_instrument(variables_of(capture))
     assert instrument is not None
     values, misfit = _shrunk_cube_and_misfit(capture, instrument, stride)
-    cube = xr.DataArray(values, instrument.plane_coords, capture["cube"].dims)
+    cube = xr.DataArray(values, instrument.plane_coords, (instrument.plane_dim, "y", "x"))
     top, snapshot = (
         float(np.nanmax(values, initial=0)) or 1.0,
-        capture["snapshot"].values[::stride, ::stride],
+        _first_shot(capture)[::stride, ::stride],
     )
     limit = white_level(np.abs(misfit))
     signed = np.nan_to_num(misfit / limit).clip(-1, 1)[..., None]
@@ -215,19 +215,26 @@ def _shrunk_cube_and_misfit(
     capture: xr.Dataset, instrument: Instrument, stride: int
 ) -> tuple[Array, Array]:
     """Every ``stride``-th pixel of the cube and of y - Hx, from one pass over strips."""
-    operator = instrument.coded_sum
-    planes, rows, columns = operator.cube_shape
-    misfit = (
-        instrument.detector.light(capture["snapshot"].values) - float(capture["dark"])
-    ) / float(capture["exposure"])
+    planes, rows, columns = instrument.camera.cube_shape
+    misfit = (instrument.detector.light(_first_shot(capture)) - float(capture["dark"])) / float(
+        capture["exposure"]
+    )
     step, strips = stride * max(1, _STRIP_VOXELS // (planes * columns * stride)), []
     for top in range(0, rows, step):
         window = slice(top, min(top + step, rows)), slice(0, columns)
         strip = np.require(window_of(capture["cube"], *window), requirements=["C", "W"])
-        light = operator.cropped(*window).forward(torch.from_numpy(strip)).numpy()
+        light = instrument.part(*window).forward(torch.from_numpy(strip)).numpy()
+        light, strip = (
+            light[0] if light.ndim == 3 else light,
+            strip.mean(1) if strip.ndim == 4 else strip,
+        )
         misfit[top : top + len(light)] -= light
         strips.append(strip[:, ::stride, ::stride].copy())
     return np.concatenate(strips, axis=1), misfit[::stride, ::stride]
+
+
+def _first_shot(capture: xr.Dataset) -> Array:
+    return capture["snapshot"].isel(shot=0, missing_dims="ignore").values
 
 
 def _curves(tiles: Array) -> list[list[tuple[int, float]]]:

@@ -15,11 +15,13 @@ from snapcube.cubes.errors import InputError, about
 from snapcube.cubes.labelled import as_cube
 from snapcube.cubes.labels import Labels, labels_of
 from snapcube.cubes.resample import resample, resampling_matrix
-from snapcube.pipelines.jobs import Field, Values, run_in_memory, window_of
+from snapcube.pipelines.jobs import Field, Values, picture_fields, run_in_memory, window_of
 from snapcube.pipelines.tiles import Tile, Tiling, within
-from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
+from snapcube.sim.dispersion import wavelengths_at
+from snapcube.sim.instrument import Instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.loading import InstrumentLike, load_instrument
+from snapcube.sim.optics import fine_places
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,13 @@ def exposures_of(
     scene: xr.DataArray, instrument: Instrument
 ) -> Iterator[tuple[xr.DataArray, Labels]]:
     """Each part of a scene that makes one snapshot, with its labels."""
-    planes = instrument.geometry.planes
+    channels = scene.attrs.get("channels", 1)
+    if channels != (3 if instrument.spec.bayer else 1):
+        raise InputError(
+            "a camera with a Bayer filter takes colour video, (frame, 3, y, x), and any other takes "
+            "one value a voxel. Give such a scene, or change the key 'bayer'."
+        )
+    planes = instrument.geometry.planes * channels
     for cube in scene if scene.ndim == 4 else [scene]:
         labels = labels_of(cube)
         if instrument.spec.kind != "video":
@@ -55,11 +63,13 @@ def exposures_of(
         count, extra = divmod(len(cube), planes)
         if not count:
             raise InputError(
-                f"the scene has {len(cube)} frames, but one exposure takes {planes}. Give a "
+                f"the scene has {len(cube) // channels} frames, but one exposure takes {planes // channels}. Give a "
                 "longer one."
             )
         if extra:
-            labels["resampling"] = f"the last {extra} of {len(cube)} frames were left out"
+            labels["resampling"] = (
+                f"the last {extra // channels} of {len(cube) // channels} frames were left out"
+            )
         for first in range(0, count * planes, planes):
             yield cube[first : first + planes], labels
 
@@ -69,9 +79,19 @@ def as_seen_by(
     exposure: xr.DataArray,
     rows: slice = slice(None),
     columns: slice = slice(None),
+    fineness: int = 1,
 ) -> Array:
-    """A window of one exposure's scene, at the instrument's planes."""
+    """A window of one exposure's scene, at the instrument's planes or at parts of its bands."""
     planes = window_of(exposure, rows, columns)
+    if fineness > 1:
+        bands = instrument.spec.wavelengths
+        given = (
+            exposure["wavelength"].values if "wavelength" in exposure.coords else np.array(bands)
+        )
+        wanted = wavelengths_at(bands, fine_places(len(bands), fineness)).clip(
+            given.min(), given.max()
+        )
+        return resample(planes, resampling_matrix(given.tolist(), wanted.tolist()))
     matrix = None if instrument.spec.kind == "video" else _band_weights(exposure, instrument)[0]
     return planes if matrix is None else resample(planes, matrix)
 
@@ -102,16 +122,15 @@ class Simulation:
 
     @cached_property
     def tiling(self) -> Tiling:
-        operator = self.instrument.coded_sum
+        operator = self.instrument.fine_camera
         planes, rows, columns = operator.cube_shape
         side = max(8, _VOXELS_A_STRIP // (planes * columns)), columns
-        return Tiling(
-            (rows, columns), operator.snapshot_shape, side, (operator.snapshot_shape[0] - rows, 0)
-        )
+        halo = operator.snapshot_shape[0] - rows + operator.bleed[0], 0
+        return Tiling((rows, columns), operator.snapshot_shape, side, halo)
 
     @property
     def fields(self) -> dict[str, Field]:
-        fields = {"snapshot": Field(SNAPSHOT_DIMS)}
+        fields = picture_fields(self.instrument)
         if self.instrument.spec.detector.auto_exposure:
             fields["exposure"] = Field((), float, is_coordinate=True)
         return fields
@@ -129,13 +148,17 @@ class Simulation:
         if not share:
             return {}
         tiles = (self.tiling[index] for index in range(len(self.tiling)))
-        fullest = max(detector.cropped(*t.pixels).fill(self._light(data, t)).max() for t in tiles)
+        fullest = max(
+            detector.cropped(*t.pixels).fill(self._light(data, t)[0]).max() for t in tiles
+        )
         return {"exposure": share / float(fullest) if fullest > 0 else 1.0}
 
     def run(
         self, data: xr.DataArray, number: int, tile: Tile, shared: Values, pulse: Callable[[], None]
     ) -> Values:
-        light = self._light(data, tile) * np.float32(shared.get("exposure", 1))
+        light, side = (
+            each * np.float32(shared.get("exposure", 1)) for each in self._light(data, tile)
+        )
         detector = self.instrument.detector.cropped(*tile.pixels)
         fill = detector.fill(light)
         if np.mean(fill >= 1) > 0.5 and len(self.tiling) == 1:
@@ -150,13 +173,22 @@ class Simulation:
                 tile.pixels[0].start,
                 tile.pixels[0].stop - 1,
             )
-        return {
-            "snapshot": detector.capture(
-                light, np.random.default_rng([self.seed, number, tile.index])
+        rng = np.random.default_rng([self.seed, number, tile.index])
+        values = {"snapshot": detector.capture(light if len(light) > 1 else light[0], rng)}
+        if len(side):
+            values["side_snapshot"] = self.instrument.side_detector.capture(
+                side if len(side) > 1 else side[0], rng
             )
-        }
+        return values
 
-    def _light(self, data: xr.DataArray, tile: Tile) -> Array:
-        cube = np.require(as_seen_by(self.instrument, data, *tile.window), requirements=["C", "W"])
-        light = self.instrument.coded_sum.cropped(*tile.window).forward(torch.from_numpy(cube))
-        return light.numpy()[within(tile.pixels, tile.window)]
+    def _light(self, data: xr.DataArray, tile: Tile) -> tuple[Array, Array]:
+        """The tile's part of each shot, and of each channel of a side camera."""
+        spec = self.instrument.spec
+        planes = as_seen_by(self.instrument, data, *tile.window, spec.optics.oversampling)
+        cube = torch.from_numpy(np.require(planes, requirements=["C", "W"]))
+        operator = self.instrument.part(*tile.window, fine=True)
+        light = operator.forward(cube.unflatten(0, (-1, 3)) if spec.bayer else cube).numpy()
+        shots, side = np.split(light.reshape(-1, *light.shape[-2:]), [spec.shots])
+        return shots[(..., *within(tile.pixels, tile.window))], side[
+            (..., *within(tile.core, tile.window))
+        ]

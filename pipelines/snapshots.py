@@ -1,37 +1,128 @@
-"""Find the snapshots in an array: one, or a stack of them."""
+"""Find the captures in an array: one, or a stack of them."""
 
+import numpy as np
+import torch
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, size_text
+from snapcube.cubes.files import find, pick
+from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.formats.stores import variables_of
 from snapcube.cubes.labelled import find_plane_axis
 from snapcube.cubes.limits import check_sides
-from snapcube.sim.instrument import Instrument
+from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
 
 SNAPSHOT_NAMES = ("snapshot", "meas", "meas_real", "measurement")
+SIDE_NAMES = ("side_snapshot", "side")
+
+CaptureLike = xr.Dataset | xr.DataArray | ArrayLike
 
 
-def snapshots_in(
-    array: xr.DataArray, instrument: Instrument, axis: int | None, source: object
-) -> list[xr.DataArray]:
-    """The 2-D snapshots, unread. In a stack, ``axis`` counts them; the sizes may show which."""
-    if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size:
+def as_variables(capture: CaptureLike) -> Variables:
+    if isinstance(capture, xr.Dataset):
+        return variables_of(capture)
+    if isinstance(capture, np.ma.MaskedArray):
+        capture = np.where(capture.mask, np.nan, capture.data)
+    elif isinstance(capture, torch.Tensor):
+        capture = capture.detach().cpu()
+    array = capture if isinstance(capture, xr.DataArray) else xr.DataArray(np.asarray(capture))
+    if array.ndim not in (2, 3, 4) or array.dtype.kind not in "buif" or not array.size:
+        raise _no_snapshot(array)
+    return {"snapshot": array}
+
+
+def captures_in(
+    variables: Variables,
+    instrument: Instrument,
+    axis: int | None = None,
+    source: object = "snapshot",
+    name: str | None = None,
+) -> tuple[list[xr.DataArray], bool]:
+    """The captures, unread, and whether they came as a stack, whose ``axis`` counts them.
+
+    A capture of several pictures is 3-D: its shots, then the side camera's channels.
+    """
+    spec = instrument.spec
+    array = pick(
+        variables,
+        name,
+        SNAPSHOT_NAMES,
+        (2, 3, 4) if spec.shots > 1 or len(variables) == 1 else (2, 3),
+    )
+    array = array.assign_coords({key: coord.compute() for key, coord in array.coords.items()})
+    stacked = array.ndim > 2 + (spec.shots > 1)
+    if array.ndim > 3 + (spec.shots > 1):
+        raise _no_snapshot(array)
+    if not stacked:
+        captures = [array]
+    else:
+        dim = array.dims[_capture_axis(array, instrument, source) if axis is None else axis]
+        captures = [array.isel({dim: index}) for index in range(array.sizes[dim])]
+    if spec.shots > 1:
+        captures = [_planes_first(each, spec.shots, "snapshot", "shots") for each in captures]
+    check_sides(captures[0].shape)
+    if spec.side_camera:
+        side = find(variables, *SIDE_NAMES)
+        if side is None or (stacked and len(side) != len(captures)):
+            raise InputError(
+                "the instrument has a side camera, so each capture needs its picture. Store it "
+                "beside the snapshot as 'side_snapshot', in a data set or a .zarr, .nc, .mat or .npz file."
+            )
+        sides = list(side) if stacked else [side]
+        captures = [_with_side(*pair, instrument) for pair in zip(captures, sides, strict=True)]
+    return captures, stacked
+
+
+def _capture_axis(array: xr.DataArray, instrument: Instrument, source: object) -> int:
+    if array.ndim == 4:
+        return 0
+    if "band" in array.dims or "shot" in array.dims:
         raise InputError(
-            f"a snapshot is a 2-D array of real numbers, but this is {size_text(array.shape)} "
-            f"({array.dtype}). Give one snapshot, or a 3-D stack of them."
+            f"has {len(array)} bands, colour channels or shots, but the instrument takes one grey "
+            "snapshot. Convert it, or give --plane-axis 0 if each is a snapshot."
         )
-    if array.ndim == 2:
-        check_sides(array.shape)
-        return [array]
-    if "band" in array.dims and axis is None:
-        raise InputError(
-            f"has {array.sizes['band']} bands or colour channels, but a snapshot is grey. Convert "
-            "it, or give --plane-axis 0 if each is a snapshot."
-        )
-    if axis is None and instrument.mask is not None and "capture" not in array.dims:
-        due = instrument.coded_sum.snapshot_shape
+    if instrument.mask is not None and "capture" not in array.dims:
+        due = instrument.camera.snapshot_shape
         axes = [a for a in (0, 2) if array.shape[:a] + array.shape[a + 1 :] == due]
-        axis = axes[0] if len(axes) == 1 else None
-    dim = array.dims[find_plane_axis(array, None, source) if axis is None else axis]
-    snapshots = [array.isel({dim: index}) for index in range(array.sizes[dim])]
-    check_sides(snapshots[0].shape)
-    return snapshots
+        if len(axes) == 1:
+            return axes[0]
+    return find_plane_axis(array, None, source)
+
+
+def _planes_first(array: xr.DataArray, count: int, name: str, unit: str) -> xr.DataArray:
+    if array.ndim == 2 and count == 1:
+        return array.expand_dims("picture")
+    if array.ndim != 3 or count not in (len(array), array.shape[2]):
+        raise InputError(
+            f"the {name} is {size_text(array.shape)}, but the instrument has {count} {unit}. Give "
+            "a stack of that many."
+        )
+    return array if len(array) == count else array.transpose(array.dims[2], ...)
+
+
+def _with_side(main: xr.DataArray, side: xr.DataArray, instrument: Instrument) -> xr.DataArray:
+    assert instrument.spec.side_camera
+    side = _planes_first(
+        side, instrument.spec.side_camera.channels, "side snapshot", "side channels"
+    )
+    rows, columns = main.shape[-2:]
+    scene = instrument.geometry.scene_size((rows, columns))
+    if side.shape[1:] != scene:
+        raise InputError(
+            f"the side snapshot is {size_text(side.shape[1:])}, but the scene is "
+            f"{size_text(scene)}. Register it to the scene's grid."
+        )
+    padded = np.pad(
+        side.data.astype(np.float32), ((0, 0), (0, rows - scene[0]), (0, columns - scene[1]))
+    )
+    values = np.concatenate([main.data.reshape(-1, rows, columns), padded])
+    scalars = {name: coord for name, coord in main.coords.items() if not coord.ndim}
+    return xr.DataArray(values, scalars, ("picture", *SNAPSHOT_DIMS), attrs=main.attrs)
+
+
+def _no_snapshot(array: xr.DataArray) -> InputError:
+    return InputError(
+        f"a snapshot is a 2-D array of real numbers, but this is {size_text(array.shape)} "
+        f"({array.dtype}). Give one snapshot, or a 3-D stack of them."
+    )

@@ -9,6 +9,7 @@ from snapcube.sim.geometry import Geometry, Size
 Box = tuple[slice, slice]
 
 LEAST_SIDE = 16
+_SAMPLED = 512  # the side of the area that stands for a scene
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,20 @@ def plan_tiles(
             f"the smallest tile needs {share:.1f} times the memory budget. Raise --memory."
         )
     return Tiling(scene, snapshot, min(fitting)[1], halo)
+
+
+def samples(tiling: Tiling, most_pixels: int) -> list[Box]:
+    """Windows that stand for the scene: all of a small one, or nine spread over a large one."""
+    if math.prod(tiling.scene) <= min(most_pixels, _SAMPLED**2):
+        return [(slice(0, tiling.scene[0]), slice(0, tiling.scene[1]))]
+    spans = []
+    for length, wide in zip(tiling.scene, tiling.snapshot, strict=True):
+        size = min(length, min(_SAMPLED // 4, math.isqrt(most_pixels) // 2) + 2 * (wide - length))
+        starts = {
+            min(max(length * sixth // 6 - size // 2, 0), length - size) for sixth in (1, 3, 5)
+        }
+        spans.append([slice(start, start + size) for start in sorted(starts)])
+    return [(rows, columns) for rows in spans[0] for columns in spans[1]]
 
 
 def _rounded(pixels: float) -> int:

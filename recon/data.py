@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from snapcube.sim.arithmetic import combined, lengths
-from snapcube.sim.operator import CodedSum, Operator
+from snapcube.sim.compound import Camera
+from snapcube.sim.operator import Operator
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator, covariant=True)
 
@@ -37,7 +38,7 @@ class DataTerm(Generic[AnyOperator]):
         dim = 0.03 * float(self.mean_gram * self.snapshot.numel()) ** 0.5
         return max(lengths(self.snapshot, self.snapshot)[0], dim, 1e-30)
 
-    def to(self: "DataTerm[CodedSum]", device: torch.device) -> "DataTerm[CodedSum]":
+    def to(self: "DataTerm[Camera]", device: torch.device) -> "DataTerm[Camera]":
         return DataTerm(
             self.operator.to(device), self.snapshot.to(device), self.seen.to(device), self.noise
         )
@@ -48,7 +49,14 @@ class DataTerm(Generic[AnyOperator]):
 
     def weigher(self, rho: float) -> Callable[[Tensor], Tensor]:
         """``r -> (HH' + rho * mean(R))^-1 r``, and zero at pixels that are unseen or never open."""
-        return self.operator.gram_solver(self.seen, rho * self.mean_gram)
+        if rho not in self._last_weigher:
+            self._last_weigher.clear()
+            self._last_weigher[rho] = self.operator.gram_solver(self.seen, rho * self.mean_gram)
+        return self._last_weigher[rho]
+
+    @cached_property
+    def _last_weigher(self) -> dict[float, Callable[[Tensor], Tensor]]:
+        return {}
 
     def prox(self, cube: Tensor, rho: float = 0.0) -> Tensor:
         """The x that minimises the term plus ``rho * mean(R) * |x - cube|^2 / 2``.

@@ -20,7 +20,7 @@ from snapcube.recon.recipe import Iteration, Network, Recipe, RecipeLike, load_r
 from snapcube.recon.solvers import Prior
 from snapcube.recon.stages import Watch, run_stages
 from snapcube.recon.unfolded import check_weights
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.compound import Camera
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Method:
 
     def solve(
         self,
-        data: DataTerm[CodedSum],
+        data: DataTerm[Camera],
         driver: Driver,
         wavelengths: Sequence[float],
         watch: Watch | None = None,
@@ -81,6 +81,21 @@ class Method:
             return run_stages(
                 data, self.recipe, driver, self.kind, wavelengths, prior, watch
             ).cube()
+
+    @cached_property
+    def scout(self) -> "Method | None":
+        """The part of the method that finds what its bases are fitted to, if tiles share that."""
+        fitted = [
+            index
+            for index, stage in enumerate(self.stages)
+            if index and isinstance(stage, Iteration) and (space := stage.subspace)
+            if space.fit and not space.learn
+        ]
+        if not fitted:
+            return None
+        *earlier, last = self.stages[: fitted[-1] + 1]
+        stages = (*earlier, last.model_copy(update={"steps": 1, "when": None}))
+        return Method(self.recipe.model_copy(update={"stages": stages}), self.kind)
 
 
 @dataclass(frozen=True)

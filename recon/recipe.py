@@ -64,6 +64,7 @@ class Iteration(Settings):
     noise: NoiseResponse = Field(default_factory=NoiseResponse)
     tolerance: Amount = 1e-4
     subspace: Subspace | None = None
+    when: Annotated[Literal["clean", "noisy"], Word] | None = None
     average: Annotated[Amount, Field(le=1)] = 0.0  # the result is the mean of this share of steps
     keep: Keep = 0.0
 
@@ -76,6 +77,9 @@ class Iteration(Settings):
             self.sigma.start + extra, self.sigma.stop + extra, falling
         ).tolist()
         return sigmas + sigmas[-1:] * (steps - falling)
+
+    def runs_at(self, noise: float) -> bool:
+        return self.when != ("clean" if noise > _HEAVY else "noisy")
 
     @property
     def most_steps(self) -> int:
@@ -166,9 +170,9 @@ class Recipe(Settings):
         first = stages[0].solver if stages else None
         if self.follows and first != "video-network":  # which has no use for an earlier estimate
             stages = load_recipe(self.follows).stages_for(kind) + stages
-        if not stages:
+        if all(isinstance(stage, Iteration) and stage.when for stage in stages):
             raise InputError(
-                f"the recipe '{self.name}' has no stages for {kind}. Choose another, or add some."
+                f"the recipe '{self.name}' has no stage that always runs for {kind}. Choose another, or add one."
             )
         if first == ("spectral-network" if kind == "video" else "video-network"):
             raise InputError(

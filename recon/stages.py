@@ -11,14 +11,15 @@ from snapcube.cubes.errors import InputError
 from snapcube.recon.convergence.declared import proved_rate
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
+from snapcube.recon.plain import is_whole
 from snapcube.recon.recipe import Iteration, Network, Recipe, load_recipe
 from snapcube.recon.solvers import Prior, Step, admm, gap
 from snapcube.recon.start import grey_estimate
 from snapcube.recon.subspace import Character, Factored, fitted_basis
 from snapcube.recon.unfolded import run_network
 from snapcube.sim.arithmetic import combined
-from snapcube.sim.folded import fold
-from snapcube.sim.operator import CodedSum, Operator
+from snapcube.sim.compound import Camera, folded
+from snapcube.sim.operator import Operator
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ Watch = Callable[[Problem], Prior]  # gives the prior that the solver is to call
 
 
 def run_stages(
-    data: DataTerm[CodedSum],
+    data: DataTerm[Camera],
     recipe: Recipe,
     driver: Driver,
     kind: str,
@@ -75,7 +76,7 @@ def run_stages(
     watch: Watch | None = None,
 ) -> Factored:
     """The cube, by the recipe's stages for this kind. ``prior`` replaces their own."""
-    given = iter(driver.shared) if driver.shared else None
+    given = iter(driver.shared)
 
     @cache
     def guide(name: str) -> Factored:
@@ -95,11 +96,11 @@ def run_stages(
         term: DataTerm[Operator] = data
         basis, rho, name = None, stage.rho_at(data.noise), stage.prior.guide_recipe
         if stage.subspace:
-            character = next(given) if given else Character.of(data, estimate, stage.subspace)
+            character = next(given, None) or Character.of(data, estimate, stage.subspace)
             driver.characters.append(character)
             planes = data.operator.cube_shape[0]
             basis = fitted_basis(planes, stage.subspace, character).to(data.snapshot)
-            term = replace(term, operator=fold(data.operator, basis))
+            term = replace(term, operator=folded(data.operator, basis))
             # A recipe states rho against the instrument's own R, whatever the basis.
             rho *= len(basis) * float(data.mean_gram / term.mean_gram)
         if prior is None and name:
@@ -120,14 +121,14 @@ def run_stages(
     estimate, dual = _first_estimate(data, recipe)
     memories = {"admm": dual}  # a solver carries on from its own last step, if no basis intervenes
     for stage in recipe.stages_for(kind):
+        if isinstance(stage, Iteration) and not stage.runs_at(data.noise):
+            continue
         before = estimate if stage.keep else None
         if isinstance(stage, Network):
-            if stage.solver == "video-network":
-                data = _mended(data, lambda: guide("gap-tv").cube())
-            estimate, memories = (
-                Factored(None, run_network(stage, data, estimate, wavelengths, driver)),
-                {},
-            )
+            if stage.solver == "video-network" and not is_whole(data):
+                estimate = guide("gap-tv")
+            cube = run_network(stage, data, estimate, wavelengths, driver)
+            estimate, memories = Factored(None, cube), {}
         elif stage.subspace:
             estimate, memories = iterated(stage, estimate, None)[0], {}
         else:
@@ -139,16 +140,7 @@ def run_stages(
     return estimate
 
 
-def _mended(data: DataTerm[CodedSum], video: Callable[[], Tensor]) -> DataTerm[CodedSum]:
-    """Fill in missing pixels. Behind a measured mask, the video network leaves specks at them."""
-    lit = (data.operator.gram > 0).to(data.seen)
-    if torch.equal(lit, data.seen):
-        return data
-    guessed = (1 - data.seen) * data.operator.forward(video())
-    return replace(data, snapshot=data.snapshot + guessed, seen=lit)
-
-
-def _first_estimate(data: DataTerm[CodedSum], recipe: Recipe) -> tuple[Factored, Tensor | None]:
+def _first_estimate(data: DataTerm[Camera], recipe: Recipe) -> tuple[Factored, Tensor | None]:
     """The start, and ADMM's dual variable there."""
     if recipe.start == "published":  # the field's scripts leave y out of the running sum at first
         return Factored(None, data.operator.adjoint(data.snapshot)), -data.snapshot

@@ -5,13 +5,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
-from snapcube.sim.operator import CodedSum
+from snapcube.recon.plain import exposures
+from snapcube.sim.compound import Camera
 
 
-def grey_estimate(data: DataTerm[CodedSum]) -> Tensor:
+def grey_estimate(data: DataTerm[Camera]) -> Tensor:
     """``(y, x)``: the scene if all its planes were alike. Dim pixels follow their neighbours."""
-    operator = data.operator
-    both = torch.stack([data.snapshot, operator.flat * data.seen])
+    data = exposures(data)[0]
+    operator, both = (
+        data.operator.nominal,
+        torch.stack([data.snapshot, data.operator.flat * data.seen]),
+    )
     if operator.is_sheared:
         rows, columns = operator.scene_shape
         windows = [both[..., y : y + rows, x : x + columns] for y, x in operator.places[:, 3:]]

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
+from snapcube.sim.compound import Camera
 from snapcube.sim.jit import Array, kernel
-from snapcube.sim.operator import CodedSum
 
 _SIDE = 8  # of a block, in pixels
 _BLOCKS_A_SIDE = 16
@@ -23,7 +23,7 @@ class _Probe:
     dark: Array  # (block, pixel): the part of a constant that no such scene explains
 
 
-_PROBES: WeakKeyDictionary[CodedSum, _Probe] = WeakKeyDictionary()
+_PROBES: WeakKeyDictionary[Camera, _Probe] = WeakKeyDictionary()
 
 
 def cosines(planes: int, count: int) -> torch.Tensor:
@@ -48,7 +48,7 @@ def peak(snapshot: Array, flat: Array, seen: Array) -> float:
     return level if level > 0.02 * brightest else brightest
 
 
-def noise_and_dark(operator: CodedSum, snapshot: Array, seen: Array) -> tuple[float, float]:
+def noise_and_dark(operator: Camera, snapshot: Array, seen: Array) -> tuple[float, float]:
     """The noise's standard deviation at the scene's typical brightness, and the dark level.
 
     Light carries the mask's pattern, and a dark level does not. So each block is fitted by a smooth
@@ -106,7 +106,7 @@ def _low(values: Array) -> float:
     return float(np.sort(values)[int(_QUIET * len(values))])
 
 
-def _probe(operator: CodedSum) -> _Probe:
+def _probe(operator: Camera) -> _Probe:
     rows, columns = operator.snapshot_shape
     tops, lefts = (
         np.linspace(0, n - _SIDE, min(n // _SIDE, _BLOCKS_A_SIDE)).astype(int)
@@ -116,7 +116,7 @@ def _probe(operator: CodedSum) -> _Probe:
     pixels = np.add.outer(tops * columns, lefts).reshape(-1, 1) + down * columns + right
     flat = operator.flat.numpy().ravel()
     pixels = pixels[flat[pixels].mean(axis=1) > 0.25 * flat.mean()]
-    spectra = cosines(len(operator.places), 6).T
+    spectra = cosines(operator.cube_shape[0], 6).T
     terms = [operator.response(spectrum).numpy().ravel()[pixels] for spectrum in spectra]
     down, right = down - _SIDE / 2, right - _SIDE / 2
     terms += [terms[0] * ramp for ramp in (down, right, down**2, right**2, down * right)]

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from snapcube.cubes.settings import Amount, Positive, Settings, Whole
 from snapcube.recon.data import DataTerm
+from snapcube.recon.plain import exposures, without_optics
 from snapcube.recon.statistics import cosines
+from snapcube.sim.compound import Camera
 from snapcube.sim.folded import expand
 from snapcube.sim.operator import CodedSum
 
@@ -58,7 +60,7 @@ class Character(NamedTuple):
     texture: Tensor  # the variance of brightness's fine detail
 
     @classmethod
-    def of(cls, data: DataTerm[CodedSum], estimate: Factored, spec: Subspace) -> "Character | None":
+    def of(cls, data: DataTerm[Camera], estimate: Factored, spec: Subspace) -> "Character | None":
         if not spec.fit or len(estimate.coefficients) == 1:
             return None
         planes = data.operator.cube_shape[0]
@@ -75,8 +77,12 @@ class Character(NamedTuple):
         )
         blocks = blocks.flatten(1)
         moments = basis @ (blocks @ blocks.T / blocks.shape[1]) @ basis.T / planes
+        shot = exposures(data)[0]
+        plain = without_optics(
+            shot, grey if isinstance(shot.operator, CodedSum) else estimate.cube()
+        )
         return cls(
-            light * _unit(_mean_spectrum(data, grey, known)),
+            light * _unit(_mean_spectrum(plain, grey, known)),
             moments,
             (values[0] - grey).square().mean(),
         )

@@ -13,12 +13,16 @@ from snapcube.recon.driver import Driver
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
 from snapcube.recon.networks.weights import bundled, trained
+from snapcube.recon.plain import exposures, is_whole, mended, without_optics
 from snapcube.recon.recipe import Network
 from snapcube.recon.solvers import Step
 from snapcube.recon.subspace import Factored
 from snapcube.sim.folded import expand
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.operator import CodedSum
+
+_DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
+from snapcube.sim.compound import Camera
 
 
 @dataclass(frozen=True)
@@ -45,30 +49,41 @@ _VIEWS = [
 
 def run_network(
     stage: Network,
-    data: DataTerm[CodedSum],
+    data: DataTerm[Camera],
     estimate: Factored,
     wavelengths: Sequence[float],
     driver: Driver,
 ) -> Tensor:
     """The mean of the network's cubes, as one step of the history."""
     if stage.solver == "video-network":
-        cube, start = _mean(_videos(stage, data), stage.views, driver), estimate.cube()
+        cube = _video(stage, data, start := estimate.cube(), driver)
     else:
         change = _refined(stage, data, estimate, (wavelengths[0], wavelengths[-1]), driver)
         cube = change.add_(start := estimate.cube())
     return driver.run([Step(cube, residual=data.residual(cube))], Step(start), [0.0]).estimate
 
 
+def _video(stage: Network, data: DataTerm[Camera], estimate: Tensor, driver: Driver) -> Tensor:
+    """The network takes one whole plain shot. The estimate makes up for what a capture is not."""
+    shots = [without_optics(shot, estimate) for shot in exposures(data)]
+    shots = shots if is_whole(data) else [mended(shot, estimate) for shot in shots]
+    videos = (_mean(_videos(stage, shot), stage.views, driver) for shot in shots)
+    video = _mean(videos, len(shots), driver)
+    for _ in range(0 if data.operator is data.operator.nominal else _DATA_STEPS):
+        video = data.prox(video, 1e-3 + _CAUTION * data.noise**2)
+    return video
+
+
 def _refined(
     stage: Network,
-    data: DataTerm[CodedSum],
+    data: DataTerm[Camera],
     estimate: Factored,
     span: tuple[float, float],
     driver: Driver,
 ) -> Tensor:
     """What to add to the estimate. No whole cube is held while the network runs."""
     capture = Refinement.of(data, estimate.cube(), span)
-    change = _mean(_changes(stage, data.operator, capture, span), stage.views, driver)
+    change = _mean(_changes(stage, data.operator.nominal, capture, span), stage.views, driver)
     trust = min(1, MOST_BANDS / len(capture.basis)) ** 2  # it fades beyond what it was trained on
     return expand(capture.basis * trust, change)
 

@@ -22,13 +22,14 @@ LANES = 64
 def banded_solver(
     operator: CodedSum, covariance: Tensor, seen: Tensor, ridge: float
 ) -> Callable[[Tensor], Tensor]:
-    """``r -> (H C H' + ridge I)^-1 r`` among the seen pixels. C is ``(plane, plane)``.
+    """``r -> (H C H' + ridge I)^-1 r`` among the seen pixels. C is ``(plane, plane)``,
+    or has a leading axis with one such for each line.
 
     It runs on the CPU whatever the device; only a snapshot's worth of data crosses at each call.
     """
-    along_x = bool(operator.places[:, 4].any())
+    along_x = not operator.places[:, 3].any()
     offsets = operator.places[:, 4 if along_x else 3]
-    step = int(np.gcd.reduce(offsets))
+    step = int(np.gcd.reduce(offsets)) or 1
 
     def in_blocks(images: Tensor) -> Array:
         """``(block, ..., i, lane)`` from ``(..., y, x)``."""
@@ -40,6 +41,10 @@ def banded_solver(
     factor = blank((*usable.shape[:2], offsets.max() // step + 1, LANES), torch.empty(0)).numpy()
     places = np.stack([operator.places[:, 0], offsets, offsets // step], axis=1)
     couplings = array(covariance.detach().to("cpu", torch.float32))
+    if covariance.ndim == 3:
+        couplings = in_blocks(
+            covariance.permute(1, 0, 2) if along_x else covariance.permute(1, 2, 0)
+        )
     arguments = masks, places, couplings, usable, np.float32(ridge), step, factor
     in_parallel(_factorise, len(factor), factor.size * len(places), *arguments)
 
@@ -79,8 +84,11 @@ def _factorise(
                 for b in range(len(places) if 0 <= j < codes.shape[1] else 0):
                     d, first, second = places[a, 2] - places[b, 2], places[a, 0], places[b, 0]
                     if d >= 0:
-                        weight = covariance[a, b]
                         for lane in range(lanes):
+                            if covariance.ndim == 2:
+                                weight = covariance[a, b]
+                            else:
+                                weight = covariance[block, a, b, lane]
                             row[d, lane] += weight * codes[first, j, lane] * codes[second, j, lane]
             reach, total = min(width - 1, i // step), np.empty(lanes, np.float32)
             for d in range(reach, -1, -1):

@@ -123,10 +123,10 @@ def enlarged(images: Tensor, scale: int) -> Tensor:
     return functional.interpolate(images, None, scale, "bicubic", antialias=True)
 
 
-def bayer_sites(pattern: str, size: tuple[int, int]) -> Tensor:
+def bayer_sites(pattern: str, rows: slice, columns: slice) -> Tensor:
     """``(3, y, x)``: one where red, green and blue are measured. A pattern reads row by row."""
     if pattern.lower() not in BAYER_PATTERNS:
         raise InputError(f"unknown pattern '{pattern}'. Choose from: {', '.join(BAYER_PATTERNS)}.")
     cell = torch.tensor([[letter == colour for letter in pattern.lower()] for colour in "rgb"])
-    rows, columns = size
-    return cell.view(3, 2, 2).repeat(1, rows // 2 + 1, columns // 2 + 1)[:, :rows, :columns].float()
+    y, x = (torch.arange(span.start, span.stop) % 2 for span in (rows, columns))
+    return cell[:, 2 * y[:, None] + x].float()

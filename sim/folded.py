@@ -12,9 +12,7 @@ from snapcube.sim.banded import banded_solver
 from snapcube.sim.coded_kernels import folded_spread, folded_sum
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.jit import Array, array, blank, in_parallel, linear, suits_kernels
-from snapcube.sim.operator import CodedSum, Operator
-
-_LEAST_RIDGE = 1e-5  # of the mean of R: what a float32 Cholesky factor can bear
+from snapcube.sim.operator import LEAST_RIDGE, CodedSum, Operator
 
 
 def expand(basis: Tensor, coefficients: Tensor) -> Tensor:
@@ -49,10 +47,17 @@ class Folded:
         return self.operator.gram * self.basis[:, 0].square().sum()
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
-        least = _LEAST_RIDGE * float(self.gram.mean())
-        return banded_solver(
-            self.operator, self.basis @ self.basis.T, seen, max(float(ridge), least)
-        )
+        least = max(float(ridge.detach()), LEAST_RIDGE * float(self.gram.detach().mean()))
+        solve = banded_solver(self.operator, self.basis @ self.basis.T, seen, least)
+        if not self.operator.masks.requires_grad:
+            return solve
+
+        def traced(residual: Tensor) -> Tensor:
+            """A correction that is zero, but whose gradient is that of the inverse."""
+            answer = solve(residual.detach())
+            return answer + solve(residual - self.forward(self.adjoint(answer)) - least * answer)
+
+        return traced
 
     def forward(self, cube: Tensor) -> Tensor:
         if not suits_kernels(cube.detach(), self.basis, self.operator.masks):

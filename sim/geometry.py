@@ -26,16 +26,28 @@ class Geometry:
     axis: Literal["x", "y"] = "x"
     step: int = 0
     shears: bool = False
+    uneven: tuple[int, ...] | None = (
+        None  # the displacements, if they are not multiples of the step
+    )
+    room: int | None = None  # the length that is set aside for them, if not the greatest
+
+    @property
+    def offsets(self) -> Array:
+        along = np.arange(self.planes) * self.step
+        return along - along.min() if self.uneven is None else np.array(self.uneven)  # type: ignore[no-any-return]
+
+    @property
+    def extent(self) -> int:
+        return abs(self.step) * (self.planes - 1) if self.room is None else self.room
 
     @property
     def shifts(self) -> Array:
-        """``(plane, 2)``: rows and columns of displacement, counted from the least."""
-        along = np.arange(self.planes) * self.step
-        return np.outer(along - along.min(), (self.axis == "y", self.axis == "x"))
+        """``(plane, 2)``: rows and columns of displacement."""
+        return np.outer(self.offsets, (self.axis == "y", self.axis == "x"))
 
     def widened(self, size: Size, sign: int = 1) -> Size:
         """``size`` with the whole displacement added, or for a negative sign taken away."""
-        extra = sign * abs(self.step) * (self.planes - 1)
+        extra = sign * self.extent
         return size[0] + extra * (self.axis == "y"), size[1] + extra * (self.axis == "x")
 
     def mask_size(self, scene: Size) -> Size:
@@ -49,8 +61,8 @@ class Geometry:
         scene = self.widened(size, -1)
         if min(scene) < 1:
             raise InputError(
-                f"the {name} is {size_text(size)}, but {self.planes} planes at {abs(self.step)} "
-                f"pixels each need at least {size_text(self.widened((1, 1)))}. Check the axis "
+                f"the {name} is {size_text(size)}, but {self.planes} planes spread over "
+                f"{self.extent} pixels need at least {size_text(self.widened((1, 1)))}. Check the axis "
                 "and the step."
             )
         return scene

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,12 @@ from torch import Tensor
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.formats.lazy import Variables
 from snapcube.cubes.settings import validated
+from snapcube.sim.compound import Camera, Mosaicked
 from snapcube.sim.detector import FRAMES, Detector
+from snapcube.sim.filtering import bayer_sites
 from snapcube.sim.geometry import Geometry, Size
 from snapcube.sim.jit import Array
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.optics import camera
 from snapcube.sim.patterns import generate
 from snapcube.sim.schema import InstrumentSpec
 
@@ -34,7 +36,7 @@ class Instrument:
     frames: Mapping[str, Array] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        size = "any size" if self.mask is None else size_text(self.coded_sum.scene_shape)
+        size = "any size" if self.mask is None else size_text(self.camera.scene_shape)
         return f"<Instrument {self.name}: {self.spec.kind}, {self.geometry.planes} planes, {size}>"
 
     @property
@@ -61,43 +63,79 @@ class Instrument:
         return {"time": xr.Variable("frame", times, {"units": "s" if interval else "frame"})}
 
     @property
-    def operator(self) -> "CodedSum | AnySizeOperator":
+    def plane_dims(self) -> tuple[str, ...]:
+        """Those of a cube, before y and x."""
+        return (self.plane_dim, "channel") if self.spec.bayer else (self.plane_dim,)
+
+    @property
+    def operator(self) -> "Camera | Mosaicked | AnySizeOperator":
         """The linear part, on torch, with ``forward(cube)`` and ``adjoint(snapshot)``."""
-        return AnySizeOperator(self) if self.mask is None else self.coded_sum
+        return AnySizeOperator(self) if self.mask is None else self.part(slice(None), slice(None))
 
     @cached_property
-    def coded_sum(self) -> CodedSum:
+    def camera(self) -> Camera:
+        """The operator, less any Bayer filter."""
         assert self.mask is not None, "size the instrument first"
-        return self.geometry.operator(torch.from_numpy(self.mask))
+        return camera(self.spec, torch.from_numpy(self.mask))
+
+    @cached_property
+    def fine_camera(self) -> Camera:
+        """The one that simulation uses, which may divide each band."""
+        assert self.mask is not None, "size the instrument first"
+        fineness = self.spec.optics.oversampling
+        return (
+            camera(self.spec, torch.from_numpy(self.mask), fineness)
+            if fineness > 1
+            else self.camera
+        )
+
+    def part(self, rows: slice, columns: slice, fine: bool = False) -> Camera | Mosaicked:
+        """The operator of a window of the scene."""
+        whole = self.fine_camera if fine else self.camera
+        rows, columns = (
+            slice(*s.indices(n)[:2])
+            for s, n in zip((rows, columns), whole.scene_shape, strict=True)
+        )
+        if not self.spec.bayer:
+            return whole.cropped(rows, columns)
+        return Mosaicked(whole.cropped(rows, columns), bayer_sites(self.spec.bayer, rows, columns))
 
     @cached_property
     def detector(self) -> Detector:
-        white = self.geometry.planes * float(self.coded_sum.masks.max())
-        return Detector.build(self.spec.detector, self.frames, self.coded_sum.snapshot_shape, white)
+        assert self.mask is not None, "size the instrument first"
+        white = self.geometry.planes * (1 if self.spec.mask.filters else float(self.mask.max()))
+        return Detector.build(self.spec.detector, self.frames, self.camera.snapshot_shape, white)
+
+    @cached_property
+    def side_detector(self) -> Detector:
+        assert self.spec.side_camera
+        return Detector.build(self.spec.side_camera.detector, {}, self.camera.scene_shape, 1)
 
     def for_scene(self, size: Size) -> "Instrument":
         """This instrument with a mask for scenes of ``size``, if it can have one."""
         if self.mask is not None:
-            self._require(size, self.coded_sum.scene_shape, "scene")
+            self._require(size, self.camera.scene_shape, "scene")
             return self
         sized = self._sized.get(size)
         if sized is None:
             if len(self._sized) >= _MOST_SIZES_KEPT:
                 self._sized.clear()
-            sized = replace(self, mask=generate(self.spec.mask, self.geometry, size))
+            sized = replace(self, mask=generate(self.spec, size))
             self._sized[size] = sized
         return sized
 
-    def for_snapshot(self, size: Size) -> "Instrument":
+    def for_snapshot(self, shape: Sequence[int]) -> "Instrument":
+        size = shape[-2], shape[-1]
         if self.mask is None:
             return self.for_scene(self.geometry.scene_size(size))
-        self._require(size, self.coded_sum.snapshot_shape, "snapshot")
+        self._require(size, self.camera.snapshot_shape, "snapshot")
         return self
 
     def record(self) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
         """The variables and attributes from which ``recorded_instrument`` rebuilds this one."""
         assert self.mask is not None, "size the instrument first"
-        dims = (self.plane_dim, "mask_y", "mask_x")[-self.mask.ndim :]
+        shots = ("shot",) * (self.spec.shots > 1)
+        dims = shots + (self.plane_dim, "mask_y", "mask_x")[len(shots) - self.mask.ndim :]
         arrays = {key: xr.Variable(SNAPSHOT_DIMS, _read_only(a)) for key, a in self.frames.items()}
         arrays["mask"] = xr.Variable(dims, _read_only(self.mask))
         return arrays, {"instrument": self._description}
@@ -144,11 +182,10 @@ class AnySizeOperator:
     instrument: Instrument
 
     def forward(self, cube: Tensor) -> Tensor:
-        return self.instrument.for_scene((cube.shape[-2], cube.shape[-1])).coded_sum.forward(cube)
+        return self.instrument.for_scene((cube.shape[-2], cube.shape[-1])).operator.forward(cube)
 
     def adjoint(self, snapshot: Tensor) -> Tensor:
-        size = (snapshot.shape[-2], snapshot.shape[-1])
-        return self.instrument.for_snapshot(size).coded_sum.adjoint(snapshot)
+        return self.instrument.for_snapshot(snapshot.shape).operator.adjoint(snapshot)
 
 
 def recorded_instrument(variables: Variables) -> Instrument | None:

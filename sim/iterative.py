@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 Map = Callable[[Tensor], Tensor]
@@ -26,3 +27,24 @@ def conjugate_gradients(
             energy = (residual * improved).sum()
             direction = improved + energy / before * direction
     return x
+
+
+def largest_eigenvalue(apply: Map, precondition: Map, like: Tensor, steps: int = 6) -> float:
+    """Of ``precondition(apply(.))``, by Lanczos steps from noise. Both maps are symmetric."""
+    vector = torch.randn(like.shape, generator=torch.Generator().manual_seed(0)).to(like) * like
+    previous, small = (
+        torch.zeros_like(vector),
+        torch.zeros(steps + 1, steps + 1, dtype=torch.float64),
+    )
+    for step in range(steps):
+        paired = precondition(vector)
+        length = max(float((vector * paired).sum()), 0) ** 0.5
+        if length <= 1e-4 * float(small.max()):
+            break
+        if step:
+            small[step, step - 1] = length
+        vector, paired = vector / length, paired / length
+        image = apply(paired)
+        small[step, step] = value = float((image * paired).sum())
+        vector, previous = image - value * vector - length * previous, vector
+    return float(torch.linalg.eigvalsh(small)[-1]) or 1.0

@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from snapcube import instruments
 from snapcube.cubes.errors import InputError, about, reading, size_text
 from snapcube.cubes.files import READERS, Layout, find, read_variables
@@ -14,6 +16,7 @@ from snapcube.cubes.labelled import wavelengths_beside
 from snapcube.cubes.locations import Location, suffix
 from snapcube.cubes.settings import find_settings, read_settings, validated
 from snapcube.cubes.wavelengths import in_nanometres
+from snapcube.sim.curves import Curve
 from snapcube.sim.detector import FRAMES
 from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.measured import mask_from, read_frame
@@ -83,13 +86,21 @@ def own_instrument(
                 "wavelengths_nm": in_nanometres(wavelengths, kind["frames"]).tolist(),
             }
         spec = validated(InstrumentSpec, {"name": path.stem, "mask": source, **kind})
-        return Instrument(spec, mask_from({"mask": mask}, spec.mask, spec.geometry))
+        return Instrument(spec, mask_from({"mask": mask}, spec))
 
 
 def _built(spec: InstrumentSpec, folder: Path) -> Instrument:
     def located(file: str) -> Path:
         return folder / Path(file.replace("\\", "/")).expanduser()
 
+    def with_tables(value: Any) -> Any:
+        if isinstance(value, Curve) and value.file:
+            value = value.read(located(value.file))
+        if isinstance(value, BaseModel):
+            return {key: with_tables(getattr(value, key)) for key in value.model_fields_set}
+        return [*map(with_tables, value)] if isinstance(value, tuple) else value
+
+    spec = validated(InstrumentSpec, with_tables(spec))
     frames = {
         key: read_frame(located(source.file), source, key.partition("_")[0])
         for key in FRAMES
@@ -101,7 +112,7 @@ def _built(spec: InstrumentSpec, folder: Path) -> Instrument:
         with about(path):
             instrument = Instrument(
                 spec,
-                mask_from(read_variables(path, spec.mask.layout), spec.mask, spec.geometry),
+                mask_from(read_variables(path, spec.mask.layout), spec),
                 frames,
             )
     elif spec.mask.scene_size:

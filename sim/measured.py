@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
 from snapcube.cubes.errors import InputError, about, size_text
 from snapcube.cubes.files import pick, read_variables, without_nodata
@@ -11,14 +12,30 @@ from snapcube.cubes.labelled import as_cube, find_plane_axis
 from snapcube.cubes.limits import check_size
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.jit import Array
-from snapcube.sim.schema import ArrayFile, Mask
+from snapcube.sim.schema import ArrayFile, InstrumentSpec, Mask
 
 
-def mask_from(variables: Variables, spec: Mask, geometry: Geometry) -> Array:
-    """A 2-D mask, or one code a plane in scene coordinates, in the file's own units."""
-    array = pick(variables, spec.variable, ("mask",), (2, 3))
+def mask_from(variables: Variables, instrument: InstrumentSpec) -> Array:
+    """A 2-D mask, or one code a plane in scene coordinates, in the file's own units.
+
+    Several shots add a leading axis.
+    """
+    spec, geometry, shots = instrument.mask, instrument.geometry, instrument.shots
+    array = pick(variables, spec.variable, ("mask",), (2, 3, 4) if shots > 1 else (2, 3))
     check_size(array.shape)
     array = without_nodata(array.compute())
+    if shots == 1:
+        return _one_mask(array, spec, geometry)
+    if array.ndim == 2 or shots not in (array.shape[0], array.shape[-1]):
+        raise InputError(
+            f"the mask is {size_text(array.shape)}, but there are {shots} shots. Give a stack with "
+            "one mask a shot, on its first or last axis."
+        )
+    dim = array.dims[0 if len(array) == shots else -1]
+    return np.stack([_one_mask(array.isel({dim: n}), spec, geometry) for n in range(shots)])
+
+
+def _one_mask(array: xr.DataArray, spec: Mask, geometry: Geometry) -> Array:
     if array.ndim == 3:
         if geometry.planes not in array.shape:
             raise _miscounted(array.shape, geometry)
@@ -34,6 +51,11 @@ def mask_from(variables: Variables, spec: Mask, geometry: Geometry) -> Array:
         raise InputError(
             f"a mask says how much light passes, but this runs from {mask.min():g} to "
             f"{mask.max():g}. Give values from zero (closed) upwards, in ordinary units."
+        )
+    if spec.filters and (mask.ndim == 3 or not np.isin(mask, range(spec.filter_count + 1)).all()):
+        raise InputError(
+            f"with mask.filters, a mask is 2-D and holds each cell's filter, from 1 to "
+            f"{spec.filter_count}, or 0 where it is opaque. Correct it, or remove that key."
         )
     if mask.ndim == 3:
         return _in_scene_coordinates(mask, spec, geometry) if geometry.shears else mask

@@ -13,6 +13,8 @@ from snapcube.sim.arithmetic import combined
 from snapcube.sim.coded_kernels import coded_spread, coded_sum
 from snapcube.sim.jit import Array, array, blank, in_parallel, suits_kernels
 
+LEAST_RIDGE = 1e-5  # of the mean of R: what a float32 Cholesky factor can bear
+
 
 class Operator(Protocol):
     """A linear map H from cubes to snapshots."""
@@ -57,6 +59,16 @@ class CodedSum:
         return self.snapshot_shape != self.scene_shape
 
     @property
+    def nominal(self) -> "CodedSum":
+        """The nearest plain coded sum, which for real optics is another operator."""
+        return self
+
+    @property
+    def bleed(self) -> tuple[int, int]:
+        """The rows and columns by which light strays beyond the nominal places."""
+        return 0, 0
+
+    @property
     def codes(self) -> Tensor:
         """``(plane, y, x)``: the share of each voxel that reaches the detector."""
         if self.masks.shape[-3:] == self.cube_shape:
@@ -97,7 +109,7 @@ class CodedSum:
 
     def forward(self, cube: Tensor) -> Tensor:
         """Hx, with the type and device of ``cube``."""
-        cube = _checked(cube, self.cube_shape, "cube")
+        cube = checked(cube, self.cube_shape, "cube")
         if cube.ndim == self.masks.ndim == 3 and suits_kernels(cube, self.masks):
             out = blank(self.snapshot_shape, cube)
             arguments = array(cube), array(self.masks), self.places, out.numpy()
@@ -112,8 +124,8 @@ class CodedSum:
 
     def adjoint(self, snapshot: Tensor, onto: Tensor | None = None) -> Tensor:
         """H'y, or ``onto + H'y`` in one pass."""
-        snapshot = _checked(snapshot, self.snapshot_shape, "snapshot")
-        given = [snapshot] if onto is None else [snapshot, _checked(onto, self.cube_shape, "cube")]
+        snapshot = checked(snapshot, self.snapshot_shape, "snapshot")
+        given = [snapshot] if onto is None else [snapshot, checked(onto, self.cube_shape, "cube")]
         single = snapshot.ndim == 2 and self.masks.ndim == 3 and given[-1].ndim <= 3
         if single and suits_kernels(self.masks, *given):
             out, base = blank(self.cube_shape, snapshot), None if onto is None else array(onto)
@@ -157,7 +169,7 @@ class CodedSum:
         return image[..., top : top + self.scene_shape[0], left : left + self.scene_shape[1]]
 
 
-def _checked(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
+def checked(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
     values = torch.as_tensor(values)
     if values.shape[-len(shape) :] != shape:
         raise InputError(

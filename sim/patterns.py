@@ -5,21 +5,48 @@ import numpy as np
 from snapcube.cubes.limits import check_size
 from snapcube.sim.geometry import Geometry, Size
 from snapcube.sim.jit import Array
-from snapcube.sim.schema import Mask
+from snapcube.sim.schema import InstrumentSpec, Mask
 
 
-def generate(mask: Mask, geometry: Geometry, scene: Size) -> Array:
-    """A 2-D mask if the geometry displaces the planes, and else one code a plane."""
-    rng = np.random.default_rng(mask.seed)
+def generate(spec: InstrumentSpec, scene: Size) -> Array:
+    """A 2-D mask if the geometry displaces the planes, and else one code a plane.
+
+    Several shots add a leading axis. Under colour filters, a cell holds its filter's number.
+    """
+    mask, geometry, rng = spec.mask, spec.geometry, np.random.default_rng(spec.mask.seed)
     shape = geometry.mask_size(scene) if geometry.step else (geometry.planes, *scene)
-    check_size(shape)
+    check_size((spec.shots, *shape))
+    coarse = (*shape[:-2], *(int(np.ceil(length / mask.cell_px)) for length in shape[-2:]))
+    shots = [_enlarged(_cells(rng, mask, geometry, coarse), mask, shape) for _ in range(spec.shots)]
+    return np.stack(shots) if spec.shots > 1 else shots[0]
+
+
+def _cells(
+    rng: np.random.Generator, mask: Mask, geometry: Geometry, shape: tuple[int, ...]
+) -> Array:
+    share = 1 if mask.filters and "open" not in mask.model_fields_set else mask.open
     if mask.pattern == "complementary":
-        cells = _complementary(rng, geometry, shape, mask.open)
+        cells = _complementary(rng, geometry, shape, share)
     elif mask.pattern == "blue-noise":
-        cells = _blue_noise(rng, shape, mask.open)
+        cells = _blue_noise(rng, shape, share)
     else:
-        cells = rng.random(shape, np.float32) < mask.open
+        cells = rng.random(shape, np.float32) < share
+    if mask.filters:
+        cells = cells * rng.integers(1, mask.filter_count + 1, shape)
     return cells.astype(np.float32)
+
+
+def _enlarged(cells: Array, mask: Mask, shape: tuple[int, ...]) -> Array:
+    """A pixel that two cells share gets each by its area, or under filters the greater one."""
+    for axis in (-2, -1) if mask.cell_px > 1 else ():
+        pixels = np.arange(shape[axis])
+        first = (pixels / mask.cell_px).astype(int)
+        share = ((first + 1) * mask.cell_px - pixels).clip(0, 1).astype(np.float32)
+        share = (share.round() if mask.filters else share).reshape(-1, *[1] * (-1 - axis))
+        cells = share * cells.take(first, axis) + (1 - share) * cells.take(
+            first + 1, axis, mode="clip"
+        )
+    return cells
 
 
 def _complementary(

@@ -1,17 +1,21 @@
 """What an instrument file may say."""
 
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from snapcube.cubes.files import Layout
 from snapcube.cubes.limits import MAX_SIDE
 from snapcube.cubes.settings import Amount, Positive, Real, Settings, Whole, Word, either
+from snapcube.sim.curves import Curve
+from snapcube.sim.dispersion import Dispersion
 from snapcube.sim.geometry import Geometry
 
 MAX_PLANES = 2048
+MAX_BLUR = 8
 
 Axis = Annotated[Literal["x", "y"], Word]
 Kind = Annotated[Literal["sd-cassi", "dd-cassi", "video"], Word]
@@ -33,11 +37,6 @@ class Span(Settings):
     start: Positive
     stop: Positive
     count: Planes
-
-
-class Dispersion(Settings):
-    axis: Axis = "x"
-    pixels_per_band: Step
 
 
 class Slide(Settings):
@@ -79,6 +78,20 @@ class Mask(_Source):
     seed: Seed = 0
     scene_size: tuple[Side, Side] | None = None
     shift: Slide | None = None
+    cell_px: Annotated[Real, Field(ge=1, le=256)] = 1.0
+    contrast: Annotated[Real, Field(gt=1)] | None = None
+    offset_px: tuple[Real, Real] = (0.0, 0.0)
+    rotation_deg: Annotated[Real, Field(ge=-45, le=45)] = 0.0
+    filters: Annotated[
+        Annotated[Whole, Field(ge=2, le=64)] | tuple[Curve, ...] | None,
+        BeforeValidator(
+            lambda given: [*map(Curve.model_validate, given)] if isinstance(given, list) else given
+        ),
+    ] = None
+
+    @property
+    def filter_count(self) -> int:
+        return len(self.filters) if isinstance(self.filters, tuple) else self.filters or 0
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -86,7 +99,7 @@ class Mask(_Source):
             raise ValueError("give either 'file' or 'pattern'.")
         source = "pattern" if self.file is None else "file"
         foreign = {
-            "file": {"open", "seed", "scene_size"},
+            "file": {"open", "seed", "scene_size", "cell_px"},
             "pattern": {"variable", "plane_axis", "coordinates", "shape", "dtype"},
         }
         if stray := sorted(self.model_fields_set & foreign[source]):
@@ -131,6 +144,56 @@ class DetectorSpec(Settings):
         return self
 
 
+class Motion(Settings):
+    """How far the scene moves over the mask during the exposure."""
+
+    axis: Axis = "y"
+    pixels: Annotated[Positive, Field(le=64)]
+
+
+class OpticsSpec(Settings):
+    blur_px: Annotated[
+        Annotated[Amount, Field(le=MAX_BLUR)] | Curve,
+        either(lambda given: Curve if isinstance(given, dict | str) else None),
+    ] = 0.0
+    quantum_efficiency: Curve | None = None
+    filters: tuple[Curve, ...] = ()
+    white_reference: Curve | None = None
+    motion: Motion | None = None
+    oversampling: Annotated[Whole, Field(ge=1, le=16)] = 1
+
+
+class SideCamera(Settings):
+    """An uncoded camera on the scene's own grid. ``curves`` replace the usual responses."""
+
+    kind: Annotated[Literal["grey", "gray", "rgb"], Word] = "rgb"
+    curves: tuple[Curve, ...] = ()
+    detector: DetectorSpec = Field(default_factory=DetectorSpec)
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.kind == "rgb" else 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_kind(cls, given: object) -> object:
+        return {"kind": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.curves) not in (0, self.channels):
+            raise ValueError(f"curves: a {self.kind} camera has {self.channels}. Give as many.")
+        detector = self.detector
+        if (
+            detector.dark_frame
+            or detector.flat_frame
+            or detector.auto_exposure
+            or detector.dead_pixels
+        ):
+            raise ValueError("detector: this one takes no frames, dead pixels or 'auto_exposure'.")
+        return self
+
+
 class InstrumentSpec(Settings):
     name: str = "unnamed"
     description: str = ""
@@ -144,6 +207,10 @@ class InstrumentSpec(Settings):
     mask: Mask
     dispersion: Dispersion | None = None
     detector: DetectorSpec = Field(default_factory=DetectorSpec)
+    optics: OpticsSpec = Field(default_factory=OpticsSpec)
+    shots: Annotated[Whole, Field(ge=1, le=32)] = 1
+    side_camera: SideCamera | None = None
+    bayer: Annotated[Literal["rggb", "bggr", "grbg", "gbrg"], Word] | None = None
 
     @property
     def wavelengths(self) -> tuple[float, ...]:
@@ -153,12 +220,17 @@ class InstrumentSpec(Settings):
             return tuple(np.linspace(given.start, given.stop, given.count).tolist())
         return given
 
-    @property
+    @cached_property
     def geometry(self) -> Geometry:
         planes = self.frames or len(self.wavelengths)
         if self.dispersion:
-            axis, step = self.dispersion.axis, self.dispersion.pixels_per_band
-            return Geometry(planes, axis, step, shears=self.kind == "sd-cassi")
+            law, nm = self.dispersion, self.wavelengths
+            shifts, extent = law.shifts(nm), law.extent(nm)
+            step = int(
+                np.copysign(max(1, round(extent / max(planes - 1, 1))), shifts[-1] - shifts[0])
+            )
+            whole = tuple(shifts.round().clip(0, extent).astype(int).tolist())
+            return Geometry(planes, law.axis, step, self.kind == "sd-cassi", whole, extent)
         slide = self.mask.shift or (Slide() if self.mask.pattern == "shifting" else None)
         return Geometry(planes, slide.axis, slide.pixels_per_frame) if slide else Geometry(planes)
 
@@ -184,4 +256,43 @@ class InstrumentSpec(Settings):
                 "wavelengths_nm: should rise throughout or fall throughout. Check their order, "
                 "and write decimals with a point."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _possible_optics(self) -> Self:
+        optics, side, nm = self.optics, self.side_camera, self.wavelengths
+        filters = self.mask.filters if isinstance(self.mask.filters, tuple) else ()
+        ranges = {
+            "optics.blur_px": ([optics.blur_px], MAX_BLUR),
+            "optics.quantum_efficiency": ([optics.quantum_efficiency], 1),
+            "optics.white_reference": ([optics.white_reference], np.inf),
+            "optics.filters": (optics.filters, 1),
+            "mask.filters": (filters, 1),
+            "side_camera.curves": (side.curves if side else (), np.inf),
+        }
+        for key, (curves, most) in ranges.items():
+            for curve in (each for each in curves if isinstance(each, Curve)):
+                if not nm:
+                    raise ValueError(f"{key}: a video camera has no wavelengths. Remove the curve.")
+                curve.require(key, nm, 0, most)
+        if self.dispersion:
+            self.dispersion.require(nm)
+        rgb = side is not None and side.kind == "rgb"
+        unfit = {
+            "mask.filters: only a spectral instrument has colour filters": self.mask.filters
+            and not nm,
+            "optics.oversampling: only a spectral instrument has bands to divide": optics.oversampling
+            > 1
+            and not nm,
+            "side_camera: beside a video camera it must be grey": rgb and not nm,
+            "bayer: only a video camera with one shot and no side camera has that filter": self.bayer
+            and (nm or side or self.shots > 1),
+            "side_camera: the usual RGB curves need bands near 460, 540 and 610 nm": rgb
+            and nm
+            and side
+            and not side.curves
+            and (min(nm) > 500 or max(nm) < 580),
+        }
+        if problem := next((text for text, holds in unfit.items() if holds), None):
+            raise ValueError(f"{problem}. Change or remove it.")
         return self

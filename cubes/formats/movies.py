@@ -1,4 +1,4 @@
-"""Video files, read as grey frames, and previews written as MP4, GIF or PNG."""
+"""Video files, read as grey or colour frames, and previews written as MP4, GIF or PNG."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -36,12 +36,21 @@ def read_movie(path: Path) -> Variables:
         deep = stream.format is not None and stream.format.components[0].bits > 8
         shape = len(stamps), stream.height, stream.width
         read = partial(_read, stamps, "gray16le" if deep else "gray")
-    return {"movie": lazy(path, shape, "u2" if deep else "u1", read, ("frame", "y", "x"))}
+    colours = partial(_read, stamps, "rgb48le" if deep else "rgb24")
+    return {
+        "movie": lazy(path, shape, "u2" if deep else "u1", read, ("frame", "y", "x")),
+        "colour": lazy(
+            path, (*shape, 3), "u2" if deep else "u1", colours, ("frame", "y", "x", "channel")
+        ),
+    }
 
 
 def write_png(dataset: xr.Dataset, path: Path) -> None:
     """True colour for spectra. For video, the middle frame."""
     cube = _shrunk(dataset)
+    if cube.ndim == 4:
+        Image.fromarray(list(_frames(dataset))[len(cube) // 2]).save(path)
+        return
     Image.fromarray(
         true_colour(cube.isel(frame=[len(cube) // 2]) if "frame" in cube.dims else cube)
     ).save(path)
@@ -56,10 +65,16 @@ def write_mp4(dataset: xr.Dataset, path: Path) -> None:
     with path.open("wb") as file, av.open(file, "w", "mp4") as movie:
         stream = movie.add_stream("libx264", _FRAMES_A_SECOND, {"crf": "14"})
         for frame in _frames(dataset):
-            even = np.pad(frame, [(0, side % 2) for side in frame.shape], "edge")  # as H.264 needs
+            even = np.pad(
+                frame, [(0, side % 2 * (axis < 2)) for axis, side in enumerate(frame.shape)], "edge"
+            )  # as H.264 needs
             if not stream.codec_context.is_open:
-                stream.height, stream.width = even.shape
-            movie.mux(stream.encode(av.VideoFrame.from_ndarray(even, "gray")))
+                stream.height, stream.width = even.shape[:2]
+            movie.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(even, "gray" if even.ndim == 2 else "rgb24")
+                )
+            )
         movie.mux(stream.encode())
 
 
@@ -87,11 +102,11 @@ def _read(stamps: list[int], pixels: str, path: Path, window: Window) -> NDArray
 def _shrunk(dataset: xr.Dataset) -> xr.DataArray:
     array = main_array(dataset)
     step = -(-max(array.shape[-2:]) // _MOST_PREVIEW_SIDE)
-    return (array if array.ndim == 3 else array.expand_dims("frame"))[:, ::step, ::step].compute()
+    return (array if array.ndim > 2 else array.expand_dims("frame"))[..., ::step, ::step].compute()
 
 
 def _frames(dataset: xr.Dataset) -> Iterator[NDArray[np.uint8]]:
     planes = _shrunk(dataset).values
     white = white_level(planes)
-    for plane in planes:
+    for plane in np.moveaxis(planes, 1, 3) if planes.ndim == 4 else planes:
         yield (np.nan_to_num(plane / white).clip(0, 1) * 255).round().astype(np.uint8)

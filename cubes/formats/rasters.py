@@ -115,7 +115,9 @@ def _read_window(path: Path, window: Window) -> NDArray[Any]:
 
 def _write_raster(array: xr.DataArray, path: Path, driver: str) -> None:
     labels = labels_of(array)
-    array = array if array.ndim == 3 else array.expand_dims("band")
+    if array.ndim != 3:
+        planes = array.data.reshape(-1, *array.shape[-2:])
+        array = xr.DataArray(planes, dims=("band", "y", "x"), attrs=array.attrs)
     bands, rows, columns = array.shape
     dtype = (
         array.dtype if array.dtype.kind in "uif" and array.dtype != np.float16 else np.dtype("f4")

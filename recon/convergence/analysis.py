@@ -22,7 +22,7 @@ from snapcube.recon.recipe import Network
 from snapcube.recon.solvers import Prior
 from snapcube.recon.stages import Problem
 from snapcube.sim.arithmetic import lengths
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.compound import Camera
 
 MARGIN = 2e-3  # by which a float32 measurement must pass a bound in order to refute it
 _SIGMAS_A_STAGE, _SMALL = 3, 20_000
@@ -75,7 +75,7 @@ class _Watcher:
 
 
 def analyse(
-    method: Method, data: DataTerm[CodedSum], wavelengths: Sequence[float]
+    method: Method, data: DataTerm[Camera], wavelengths: Sequence[float]
 ) -> tuple[Facts, dict[str, Any]]:
     """The report, and the pair of states that refutes contraction if there is one."""
     watcher, driver, diverged = _Watcher(), Driver(data.size), False
@@ -116,12 +116,18 @@ def analyse(
         report["conditions"] = published_conditions(
             facts, watcher.rows[-1], watcher.residual_ratio, stage.solver, stage.momentum, rho
         )
+        if stage.solver != "gap" and not facts["diagonal"]:
+            reason = "Under these optics ADMM's state is more than one cube, and is not analysed."
+            seen = (
+                "observed" if driver.stop == "converged" and not diverged else report["convergence"]
+            )
+            return report | {"reason": reason, "convergence": seen}, {}
         step = IterationMap.at(problem, watcher.cubes, watcher.states)
         if not _is_repeatable(step):
             return report | {
                 "reason": "The prior gave two answers for one input, so it is no fixed map."
             }, {}
-        stretch, report["map"] = _measured_map(step)
+        stretch, report["map"] = _measured_map(step, facts["diagonal"])
         frozen = _frozen_run(step)
         report["run"] |= frozen
         report |= _verdicts(
@@ -161,18 +167,19 @@ def _is_repeatable(step: IterationMap) -> bool:
     return apart <= 1e-6 * size
 
 
-def _measured_map(step: IterationMap) -> tuple[Stretch, Facts]:
+def _measured_map(step: IterationMap, exact: bool) -> tuple[Stretch, Facts]:
+    """The null space is known only where the data step is ``exact``."""
     jacobian = Jacobian(step, step.start, 120 if len(step.start) < _SMALL else 24)
-    overall, unseen = jacobian.stretch(), jacobian.stretch(step.unseen_part)
-    stretch = max(overall, unseen, key=lambda each: each.ratio)
+    overall, unseen = jacobian.stretch(), jacobian.stretch(step.unseen_part) if exact else None
+    stretch = max(overall, unseen or overall, key=lambda each: each.ratio)
     return stretch, {
         "state": {name: list(shape) for name, shape in step.parts.items()},
         "sigma": step.problem.sigmas[-1],
         "method": "Krylov" if jacobian.matrix is None else "dense",
         "jacobian_norm": stretch.ratio,
         "spectral_radius": jacobian.radius(),
-        "null_space_jacobian_norm": unseen.ratio,
-        "null_space_spectral_radius": jacobian.radius(step.unseen_part),
+        "null_space_jacobian_norm": unseen and unseen.ratio,
+        "null_space_spectral_radius": unseen and jacobian.radius(step.unseen_part),
     }
 
 

@@ -5,31 +5,44 @@ from typing import Any
 
 import torch
 
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.compound import Camera
+from snapcube.sim.iterative import largest_eigenvalue
 
 Facts = dict[str, Any]
 
 
-def instrument_facts(operator: CodedSum) -> Facts:
-    """HH' is the diagonal R, so its entries are the squared singular values of H."""
+def instrument_facts(operator: Camera) -> Facts:
+    """HH' is the diagonal R, so its entries are the squared singular values of H.
+
+    Under real optics it is not diagonal. R is then a stand-in, and the null space is at least as
+    large as stated.
+    """
     gram, generator = operator.gram, torch.Generator().manual_seed(0)
-    cube, snapshot = (
-        torch.rand(s, generator=generator, dtype=torch.float64)
-        for s in (operator.cube_shape, operator.snapshot_shape)
-    )
+    cube = torch.rand(operator.cube_shape, generator=generator, dtype=torch.float64).to(gram.device)
+    image = operator.forward(cube)
+    snapshot = torch.rand(image.shape, generator=generator, dtype=torch.float64).to(image)
     one, other = (
-        (operator.forward(cube) * snapshot).sum(),
+        (image * snapshot).sum(),
         (cube * operator.adjoint(snapshot)).sum(),
     )
     lit = int((gram > 0).sum())
+    diagonal, top = operator is operator.nominal, float(gram.max())
+    if not diagonal:
+        ones = torch.ones_like(image).float()
+        top = largest_eigenvalue(
+            lambda v: operator.forward(operator.adjoint(v)), lambda v: v, ones, 20
+        )
     return {
+        "diagonal": diagonal,
         "r_min": float(gram.min()),
         "r_min_lit": float(gram[gram > 0].min()),
         "r_max": float(gram.max()),
         "unlit_pixels": gram.numel() - lit,
         "voxels": cube.numel(),
-        "null_space_dimension": cube.numel() - lit,
-        "operator_norm": math.sqrt(gram.max()),
+        "null_space_dimension": max(
+            0, cube.numel() - int((image > 0).sum()) if not diagonal else cube.numel() - lit
+        ),
+        "operator_norm": math.sqrt(top),
         "adjoint_error": float((one - other).abs() / one.abs()),
     }
 
@@ -59,6 +72,7 @@ def published_conditions(
         }
 
     qiu = {
+        "HH' is diagonal": facts["diagonal"],
         "R > 0 everywhere": least > 0,
         "Rmax > Rmin": most > least,
         "H has no null space (not stated, but needed)": onto,

@@ -21,8 +21,8 @@ from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.precision import layer_type, reduced_precision
 from snapcube.recon.networks.weights import State
 from snapcube.recon.statistics import cosines
-from snapcube.sim.folded import expand, fold
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.compound import Camera, folded
+from snapcube.sim.folded import expand
 
 SPECTRA = 8
 MOST_BANDS = 64  # in training
@@ -44,18 +44,18 @@ class Refinement:
     facts: Tensor
 
     @classmethod
-    def of(cls, data: DataTerm[CodedSum], cube: Tensor, span: tuple[float, float]) -> "Refinement":
-        bands, sheared = len(cube), data.operator.is_sheared
+    def of(cls, data: DataTerm[Camera], cube: Tensor, span: tuple[float, float]) -> "Refinement":
+        bands, sheared = len(cube), data.operator.nominal.is_sheared
         waves = cosines(bands, SPECTRA).to(cube)
         waves = functional.pad(
             waves if span[0] <= span[1] else waves.flip(0), (0, SPECTRA - waves.shape[1])
         )
         basis = waves * _SIZES.to(cube) * bands**0.5
-        folded, misfit = fold(data.operator, basis), data.residual(cube)
-        weigh = folded.gram_solver(data.seen, (1e-3 + 8 * data.noise**2) * bands * data.mean_gram)
+        operator, misfit = folded(data.operator, basis), data.residual(cube)
+        weigh = operator.gram_solver(data.seen, (1e-3 + 8 * data.noise**2) * bands * data.mean_gram)
 
         def data_step(change: Tensor) -> Tensor:
-            return folded.adjoint(weigh(misfit - folded.forward(change)))
+            return operator.adjoint(weigh(misfit - operator.forward(change)))
 
         visible = min(span) > 380 and max(span) < 760
         limits = [(min(span) - 425) / 50, (max(span) - 675) / 50] if visible else [0, 0]
@@ -70,7 +70,7 @@ class Refinement:
             math.log(noise + 3e-3) + 4,
         ]
         start = expand(waves.T, cube) / (_SIZES.to(cube)[:, None, None] * bands**0.5)
-        openness = folded.adjoint(data.seen)[:1]
+        openness = operator.adjoint(data.seen)[:1]
         openness = openness / (openness.mean() + 1e-12) - 1
         gains = 30 / _SIZES.to(cube)
         gains[1:] *= 0.5 if sheared else bands**0.5

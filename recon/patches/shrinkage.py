@@ -6,9 +6,9 @@ once they no longer find eigenvalues above the threshold, and only that small pr
 
 import numpy as np
 
-from snapcube.recon.patches.products import add_rows, dot, gram, product
 from snapcube.sim.jit import Array, kernel
 from snapcube.sim.lanes import WIDTH, load, splat, store
+from snapcube.sim.products import add_rows, dot, gram, product
 
 _PATIENCE = 6  # Lanczos steps that find nothing new, before the search ends
 _ROUNDING = np.float32(3e-7)  # of the trace: eigenvalues below it are noise

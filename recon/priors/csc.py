@@ -47,7 +47,7 @@ class Spec(PriorSpec):
                     self.rho,
                     self.beta * sigma,
                 )
-                return torch.add(*coder.run(self.steps).parts())[:, _RIM:-_RIM, _RIM:-_RIM]
+                return planes - coder.run(self.steps)[:, _RIM:-_RIM, _RIM:-_RIM]
 
             if not sigma:
                 return cube

@@ -2,10 +2,10 @@ description: Approximate convolutional sparse coding, a small unrolled network.
 follows: gap-tv
 spectral:
   - solver: gap
-    momentum: 0.8
+    momentum: 0.75
     steps: 50
     average: 0.2
-    sigma: {start: 0.04, stop: 0.008}
+    sigma: {start: 0.08, stop: 0.02}
     rho: 0.00065
     noise: {sigma: 0.1, rho: 15}
     subspace: {spectra: 6, colour: 0.5, decay: 0.7}

@@ -4,19 +4,18 @@ follows: default
 
 # Spectra: groups of patches in a subspace that the estimate gives, and the network again.
 sd-cassi:
-  - &sd
-    solver: gap
+  - solver: gap
     momentum: 0.87
     steps: 60
     average: 0.45
     keep: 0.28
     sigma: {start: 0.016, stop: 0.0059}
     rho: 0.00065
-    noise: {sigma: 0.107, rho: 14}
-    subspace: {spectra: 14, colour: 0.31, decay: 0.6, learn: 0.95}
+    noise: &sd-noise {sigma: 0.107, rho: 14}
+    subspace: &sd-subspace {spectra: 14, colour: 0.31, decay: 0.6, learn: 0.95}
     prior: {name: wnnm, joint: true, patch: 7, stride: 6, members: 56}
   - &network {solver: spectral-network, views: 4, keep: 0.5}
-  - *sd
+  - {solver: gap, momentum: 0.87, steps: 50, average: 0.45, keep: 0.35, sigma: {start: 0.008, stop: 0.0035}, rho: 0.00065, noise: *sd-noise, subspace: *sd-subspace, prior: {name: wnnm, joint: true, patch: 5, stride: 4, members: 56}}
   - *network
 dd-cassi:
   - solver: admm
@@ -45,15 +44,25 @@ dd-cassi:
 video:
   - {solver: video-network, views: 8}
   - solver: admm
+    when: clean
     steps: 30
     average: 0.5
     sigma: {start: 0.025, stop: 0.015}
-    noise: &noise {sigma: 0.1, rho: 15}
-    prior: {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
+    noise: &noise {sigma: 0.1, rho: 10}
+    prior: &large {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
   - solver: admm
-    steps: 16
+    when: clean
+    steps: 14
     average: 0.7
     keep: 0.4
     sigma: {start: 0.02, stop: 0.013}
     noise: *noise
-    prior: {name: wnnm, patch: 7, stride: 7, members: 72, window: 32, depth: 4}
+    prior: {name: wnnm, patch: 7, stride: 7, members: 72, window: 24, depth: 4}
+  - solver: admm
+    when: noisy
+    steps: 18
+    average: 0.6
+    keep: 0.25
+    sigma: {start: 0.06, stop: 0.04}
+    noise: {sigma: 0.1, rho: 120}
+    prior: *large

@@ -2,7 +2,8 @@ description: Plug-and-play with FFDNet on each plane (Yuan, Liu, Suo and Dai 202
 follows: gap-tv
 stages:
   - solver: admm
-    steps: 30
-    sigma: {start: 0.1, stop: 0.035}
-    noise: {sigma: 0.3, rho: 1}
+    steps: 40
+    average: 0.7
+    sigma: {start: 0.12, stop: 0.03}
+    noise: {sigma: 0.1, rho: 1}
     prior: ffdnet

@@ -16,6 +16,7 @@ from snapcube.cubes.labels import enlarged_coords
 from snapcube.cubes.limits import check_size
 from snapcube.cubes.originals import cast
 from snapcube.recon.devices import find_device
+from snapcube.recon.filling import filled
 from snapcube.recon.method import Checked
 from snapcube.recon.networks.weights import bundled
 from snapcube.recon.priors.across import Across
@@ -86,7 +87,7 @@ def restore(
     if not cube.isfinite().any():
         raise InputError("every pixel is missing. Check the picture, and the mask's sense.")
     gains, level = _noise(cube, sigma, layout, estimated=task in ("denoise", "deblur"))
-    unit = unit_scale(tasks.filled(cube * gains), float(level.median()))
+    unit = unit_scale(filled(cube * gains), float(level.median()))
     cube, noise = cube * gains / unit, level / unit if level.ndim else float(level) / unit
     upscaler = None
     if task == "upscale" and prior == "csc-sr":
@@ -204,7 +205,7 @@ def _task(
         return tasks.deblurring(cube, _kernel(option, cube), noise)
     if len(cube) != 1 or min(cube.shape[1:]) < 2:
         raise InputError(f"a mosaic is one grey picture, but this is {size_text(cube.shape)}.")
-    sites = bayer_sites(option or "rggb", (cube.shape[1], cube.shape[2]))
+    sites = bayer_sites(option or "rggb", slice(0, cube.shape[1]), slice(0, cube.shape[2]))
     return tasks.demosaicking(cube, sites.to(cube), noise)
 
 

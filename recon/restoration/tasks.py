@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
+from snapcube.recon.filling import filled, interpolated_colours
 from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.weights import trained
 from snapcube.recon.solvers import Prior, Step, gap
@@ -61,10 +62,8 @@ def inpainting(cube: Tensor, noise: float | Tensor) -> Task:
 
 def demosaicking(mosaic: Tensor, sites: Tensor, noise: float) -> Task:
     """``sites`` is one where each of red, green and blue was measured."""
-    cube = torch.where(sites > 0, mosaic, torch.nan)
-    green = filled(cube[1:2])
-    start = filled(cube - green) + green
-    return replace(inpainting(cube, noise), start=start, sigmas=(0.05, 0.008), steps=16)
+    task = inpainting(torch.where(sites > 0, mosaic, torch.nan), noise)
+    return replace(task, start=interpolated_colours(mosaic, sites), sigmas=(0.05, 0.008), steps=16)
 
 
 def deblurring(cube: Tensor, psf: Tensor, noise: float) -> Task:
@@ -83,24 +82,6 @@ def upscaling(cube: Tensor, scale: int, noise: float, upscaler: Path | None) -> 
         start += functional.pixel_shuffle(torch.cat(detail), scale)
     taps = bicubic_taps(scale).to(cube)
     return _filtering(cube, taps, scale, start[:, 0], noise, (0.04 * scale, 0.015 * scale), 10)
-
-
-def filled(cube: Tensor) -> Tensor:
-    """Each NaN becomes the mean of the nearest known values, at whatever scale has some."""
-    known = cube.isfinite()
-    if known.all() or cube.shape[1:] == (1, 1):
-        return cube.nan_to_num()
-    tent = cube.new_tensor([1, 2, 1])
-    both = torch.cat([cube.nan_to_num(), known.to(cube)])[:, None]
-    sums, counts = functional.conv2d(both, torch.outer(tent, tent)[None, None], padding=1).chunk(2)
-    cube = torch.where(known, cube, (sums / counts)[:, 0])
-    if cube.isfinite().all():
-        return cube
-    sums, counts = (functional.avg_pool2d(v, 2, ceil_mode=True) for v in (sums, counts))
-    coarse = functional.interpolate(
-        filled((sums / counts)[:, 0])[None], cube.shape[1:], mode="bilinear"
-    )
-    return torch.where(cube.isfinite(), cube, coarse[0])
 
 
 def _filtering(

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snapcube.recon.networks.weights import State
-from snapcube.recon.patches.products import product
 from snapcube.sim.jit import Array, array, in_parallel, kernel
 from snapcube.sim.lanes import WIDTH, aligned, load, splat, store, where_above, whole
+from snapcube.sim.products import product
 
 _RELAXATION = 1.8
 _BLOCK = 96  # columns at a time, so that their patches stay in the first cache
@@ -55,15 +55,18 @@ class Coder:
     rho: float | None = None
     beta: float = np.inf
 
-    def run(self, steps: int) -> "Coder":
-        """Take more steps."""
-        shape = self.images.shape[1:]
+    def run(self, steps: int) -> Tensor:
+        """Take more steps, and give the residual of the unthresholded codes x.
+
+        Long before ADMM ends, that is a fair estimate of the final one.
+        """
         gain = self._high / (self._rho + self._high * self._spectrum)
         fitted = self._pass(None, 2) if "_state" in self.__dict__ else 0
         for _ in range(steps):
             misfit = torch.fft.rfft2(self.images - fitted)
-            fitted = self._pass(torch.fft.irfft2(misfit * gain, shape), 2)
-        return self
+            c: Tensor = torch.fft.irfft2(misfit * gain, self.images.shape[1:])
+            fitted = self._pass(c, 2)
+        return self._rho * c
 
     def codes(self) -> Tensor:
         """``(n, filter, y, x)``. Each places its filter's first pixel there."""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapcube.recon.patches.products import add_rows, dot, product
 from snapcube.sim.jit import Array, in_parallel, kernel
 from snapcube.sim.lanes import WIDTH, aligned, greatest, load, splat, store, where_above, whole
+from snapcube.sim.products import add_rows, dot, product
 
 _DEPENDENT = (
     1e-5  # an atom with less than this share of its energy outside the span ends the search

@@ -35,9 +35,10 @@ class Upscaler(Filters):
         """Those that bear on the ``(n, 1, y, x)`` images, which are first extended."""
         side, rim = self.filters.shape[-1], 8
         wide = functional.pad(images.cpu(), [rim + side] * 4, "replicate")[:, 0]
-        codes = Coder(self.atoms.detach().cpu(), wide, PENALTY, SMOOTHNESS).run(_STEPS).codes()
+        coder = Coder(self.atoms.detach().cpu(), wide, PENALTY, SMOOTHNESS)
+        coder.run(_STEPS)
         kept = slice(rim, 1 - rim - side)
-        return codes[..., kept, kept].to(images.device, memory_format=torch.channels_last)
+        return coder.codes()[..., kept, kept].to(images.device, memory_format=torch.channels_last)
 
     @staticmethod
     def detail(codes: Tensor, mapping: Tensor, large: Tensor) -> Tensor:

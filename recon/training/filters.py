@@ -37,7 +37,8 @@ class Options(Settings):
 def filter_loss(model: Filters, crops: Tensor, penalty: float) -> tuple[Tensor, float]:
     """The misfit at the best codes, away from the edges, where the crops wrap around."""
     atoms = model.atoms.cpu()
-    coder = Coder(atoms.detach(), crops[:, 0], penalty, smoothness=5).run(_STEPS)
+    coder = Coder(atoms.detach(), crops[:, 0], penalty, smoothness=5)
+    coder.run(_STEPS)
     inner = (..., *[slice(atoms.shape[-1] - 1, None)] * 2)
     made = functional.conv2d(coder.codes(), atoms.transpose(0, 1).flip(2, 3))
     detail = (crops - coder.parts()[1][:, None])[inner]

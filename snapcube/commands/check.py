@@ -33,6 +33,7 @@ def check(
     from snapcube.cubes.output import check_new_file, check_writable
     from snapcube.pipelines import checking
     from snapcube.pipelines.inputs import Reader
+    from snapcube.recon.method import choose_method
     from snapcube.sim.loading import load_instrument
 
     for path in [output / name for name in checking.FILES] if output else []:
@@ -43,9 +44,12 @@ def check(
         loaded, data = reader.parts(snapshot)[0][0].instrument, reader.data(snapshot, 0)
     if loaded is None:
         raise InputError("there is nothing to check. Give an instrument with -i.")
-    report = checking.check(
-        loaded, recipe, data, prior=options.imported_prior(prior), weights=weights, device=device
-    )
+    own = options.imported_prior(prior)
+    if data is None:
+        report = checking.check(loaded, recipe, prior=own, weights=weights, device=device)
+    else:
+        method = choose_method(recipe, loaded.spec.kind, own, weights)
+        report = checking.check_capture(loaded, data, method, device)
     if output:
         report.save(output)
     elif report.witness:

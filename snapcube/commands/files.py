@@ -51,7 +51,9 @@ def evaluate(
 
     cube = read_cube(result, Layout())
     layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
-    scores = evaluation.evaluate(cube, _scenes(truth, layout, cube.shape[-3]), peak)
+    scores = evaluation.evaluate(
+        cube, _scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs), peak
+    )
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
@@ -82,7 +84,7 @@ def report(
     write_report(
         result,
         output,
-        lambda planes: _scenes(truth or [], layout, planes),
+        lambda planes, colour: _scenes(truth or [], layout, planes, colour),
         peak,
         overwrite=overwrite,
     )
@@ -158,11 +160,15 @@ def convert(
     say(f"Wrote {written[0]}" + (f" and {len(written) - 1} more." if written[1:] else "."))
 
 
-def _scenes(sources: list[str], layout: "Layout", planes: int) -> "list[xr.DataArray]":
+def _scenes(
+    sources: list[str], layout: "Layout", planes: int, colour: bool
+) -> "list[xr.DataArray]":
     from snapcube.cubes.labelled import read_cube
     from snapcube.pipelines.inputs import expanded
 
-    return [read_cube(each, layout, planes) for each in expanded(sources, scenes=True)[0]]
+    return [
+        read_cube(each, layout, planes, colour=colour) for each in expanded(sources, scenes=True)[0]
+    ]
 
 
 def _print_scores(scores: dict[str, Any]) -> None:

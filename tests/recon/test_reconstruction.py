@@ -196,7 +196,7 @@ def test_a_faulty_recipe_is_explained(text, message):
 def test_a_reconstruction_can_be_differentiated(rig, kind):
     instrument, scene, snapshot = rig(kind, (16, 16))
     operator, y = (
-        instrument.for_scene((16, 16)).coded_sum,
+        instrument.for_scene((16, 16)).camera,
         torch.from_numpy(snapshot).requires_grad_(),
     )
     data = DataTerm(operator, y, torch.ones_like(y))

@@ -1,0 +1,73 @@
+"""Quantities that vary with wavelength: a table in the instrument file, or in a CSV beside it."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from snapcube.cubes.errors import InputError, about
+from snapcube.cubes.settings import Positive, Real, Settings, Whole, validated
+from snapcube.cubes.tables import read_table
+from snapcube.cubes.wavelengths import in_nanometres
+from snapcube.sim.jit import Array
+
+
+class Curve(Settings):
+    """Linear between its points. In a ``file``, wavelengths come first, and then the ``column``."""
+
+    file: str | None = None
+    column: Annotated[Whole, Field(ge=1)] | None = None
+    wavelengths_nm: tuple[Positive, ...] = ()
+    values: tuple[Real, ...] = ()
+
+    def at(self, nm: Array) -> Array:
+        order = np.argsort(self.wavelengths_nm)
+        return np.asarray(
+            np.interp(nm, np.take(self.wavelengths_nm, order), np.take(self.values, order))
+        )
+
+    def require(self, key: str, nm: tuple[float, ...], least: float, most: float) -> None:
+        """Refuse a curve that does not span these wavelengths, or leaves a range at them."""
+        if self.file:
+            return
+        first, last = min(self.wavelengths_nm), max(self.wavelengths_nm)
+        if min(nm) < first - 1e-6 or max(nm) > last + 1e-6:
+            raise ValueError(
+                f"{key}: the curve covers {first:g} to {last:g} nm, but the instrument needs "
+                f"{min(nm):g} to {max(nm):g} nm. Extend it, or narrow the wavelengths."
+            )
+        values = self.at(np.array(nm))
+        if values.min() < least or values.max() > most:
+            hint = " Write a percentage as 0.5 or 50%." if most == 1 else ""
+            raise ValueError(
+                f"{key}: the curve runs from {values.min():g} to {values.max():g}, but should stay "
+                f"within {least:g} to {most:g}.{hint}"
+            )
+
+    def read(self, path: Path) -> "Curve":
+        """The same curve with its file's numbers in it, so that a result can hold them."""
+        table = read_table(path)
+        with about(path):
+            count = table.shape[1] - 1
+            if (self.column or count) > (count if self.column else 1):
+                raise InputError(
+                    f"has {count} columns after the wavelengths. Set 'column' to one of 1 to {count}."
+                )
+            nm = in_nanometres(table[:, 0].tolist(), len(table))
+            values = table[:, self.column or 1]
+            return validated(Curve, {"wavelengths_nm": nm.tolist(), "values": values.tolist()})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, given: object) -> object:
+        return {"file": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        count = len(self.wavelengths_nm)
+        if bool(self.file) == bool(count) or count != len(self.values):
+            raise ValueError("give either 'file', or as many 'wavelengths_nm' as 'values'.")
+        if len(set(self.wavelengths_nm)) < count:
+            raise ValueError("a wavelength is repeated. Keep one value for each.")
+        return self

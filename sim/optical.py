@@ -1,0 +1,326 @@
+"""One exposure through real optics: motion, then the mask, then dispersion and blur."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from snapcube.sim.banded import banded_solver
+from snapcube.sim.iterative import largest_eigenvalue
+from snapcube.sim.jit import Array, array, in_parallel, linear, suits_kernels
+from snapcube.sim.lanes import WIDTH, aligned, whole
+from snapcube.sim.operator import LEAST_RIDGE, CodedSum
+from snapcube.sim.spread_kernels import collect, spread
+
+Map = Callable[[Tensor], Tensor]
+
+_FLOOR = 0.12  # of the blur's power: the preconditioner sharpens no more than this allows
+_DIMMEST = 0.03  # of the mean of R: the preconditioner takes no pixel to be dimmer
+_MARGIN = 1.05  # for an eigenvalue that is approached from below
+
+
+@dataclass(frozen=True)
+class Taps:
+    """For each line and plane, ``weights`` that begin ``starts`` pixels from where light set out."""
+
+    starts: Array  # (line, plane)
+    weights: Array  # (line, plane, tap)
+
+    def cropped(self, lines: slice) -> "Taps":
+        return Taps(self.starts[lines], self.weights[lines])
+
+    def power(self, frequencies: Tensor) -> Tensor:
+        """The mean over the planes of the squared response, at a gain of one."""
+        taps = torch.from_numpy(self.weights[:: 1 + len(self.weights) // 8]).flatten(0, 1)
+        taps = taps[taps.sum(1) > 0]
+        angles = 2 * torch.pi * torch.outer(torch.arange(taps.shape[1]), frequencies)
+        taps = taps / taps.sum(1, keepdim=True)
+        return ((taps @ angles.cos()) ** 2 + (taps @ angles.sin()) ** 2).mean(0).nan_to_num(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Optical:
+    """Lines run along the dispersion, so arrays are ``turned`` if that is along y.
+
+    ``masks`` is one for all planes, or one each. ``nominal`` is the nearest plain instrument. With a
+    ``basis``, the operator takes coefficients.
+    """
+
+    masks: Tensor
+    along: Taps
+    across: Taps
+    extent: int  # pixels by which a line is longer on the detector
+    turned: bool
+    nominal: CodedSum
+    motion: tuple[int, tuple[float, ...]] | None = None  # an axis of the cube, and centred taps
+    basis: Tensor | None = None
+
+    @property
+    def snapshot_shape(self) -> tuple[int, int]:
+        lines, length = self.masks.shape[1], self.masks.shape[2] + self.extent
+        return (length, lines) if self.turned else (lines, length)
+
+    @cached_property
+    def bleed(self) -> tuple[int, int]:
+        """How far light strays beyond the nominal places, in rows and in columns."""
+        places = self.nominal.places[:, 3 if self.turned else 4]
+        reaches = [
+            int(
+                max(
+                    (ideal - taps.starts).max(),
+                    (taps.starts + taps.weights.shape[2] - 1 - ideal).max(),
+                )
+            )
+            for taps, ideal in ((self.across, 0), (self.along, places))
+        ][:: -1 if self.turned else 1]
+        if self.motion:
+            reaches[self.motion[0]] += len(self.motion[1]) // 2
+        return reaches[0], reaches[1]
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """What R would be if all the light that reaches a pixel came through one cell."""
+        if self.basis is not None:
+            return replace(self, basis=None).gram * self.basis[:, 0].square().sum()
+        gains = self.along.weights.sum(2, keepdims=True)
+        along = Taps(self.along.starts, self.along.weights * gains)
+        squared = replace(self, masks=self.masks.square(), along=along)
+        return squared.response(self.masks.new_ones(self.along.starts.shape[1]))
+
+    def response(self, spectrum: Tensor) -> Tensor:
+        ones = self.masks.new_ones(1, *self.nominal.scene_shape)
+        return replace(self, basis=spectrum[:, None].to(ones), motion=None).forward(ones)
+
+    def folded(self, basis: Tensor) -> "Optical":
+        return replace(self, basis=basis)
+
+    def forward(self, cube: Tensor) -> Tensor:
+        if self._suits_kernels(cube):
+            return linear(self._by_kernel, self.adjoint, cube)
+        light = self._turn(self._moved(cube, False))
+        if self.basis is not None:
+            light = torch.einsum("pk,...kyx->...pyx", self.basis.to(cube), light)
+        light, (top, left, rows, pitch) = light * self.masks.to(cube), self._frame
+        lines, length = light.shape[-2:]
+        origins = (self._starts[..., 1] + np.arange(lines)[:, None]) * pitch + self._starts[..., 0]
+        places = (
+            torch.from_numpy(origins.T[..., None] + np.arange(length)).flatten().to(cube.device)
+        )
+        along, across = (
+            torch.from_numpy(t.weights).to(cube).permute(2, 1, 0)[..., None]
+            for t in (self.along, self.across)
+        )
+        out = light.new_zeros(*light.shape[:-3], rows * pitch)
+        for down, first in enumerate(across):
+            for right, second in enumerate(along):
+                share = (light * (first * second)).flatten(-3)
+                out = out.index_add(-1, places + down * pitch + right, share)
+        out = out.view(*out.shape[:-1], rows, pitch)
+        return self._turn(out[..., top : top + lines, left : left + length + self.extent])
+
+    def adjoint(self, snapshot: Tensor, onto: Tensor | None = None) -> Tensor:
+        count = self.along.starts.shape[1] if self.basis is None else self.basis.shape[1]
+        if self._suits_kernels(snapshot[None]):
+            cube = linear(partial(self._collected, count), self.forward, snapshot)
+        else:
+            zeros = snapshot.new_zeros(*snapshot.shape[:-2], count, *self.nominal.scene_shape)
+            with torch.enable_grad():
+                traced = torch.is_tensor(snapshot) and (
+                    snapshot.requires_grad or self.masks.requires_grad
+                )
+                (cube,) = torch.autograd.grad(
+                    self.forward(zeros.requires_grad_()), zeros, snapshot, create_graph=traced
+                )
+        return cube if onto is None else cube.add_(onto)
+
+    def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
+        """A symmetric P that is near ``(HH' + ridge I)^-1``, and scaled to stay below it.
+
+        The solvers converge with it as with the inverse. It is exact along a single disperser's
+        lines, and undoes the mean blur in any other direction.
+        """
+        least = max(float(ridge), LEAST_RIDGE * float(self.gram.mean()))
+        sharpen, gain = self._sharpener()
+        inner = self._unblurred_solver(seen, gain * least)
+
+        def guess(residual: Tensor) -> Tensor:
+            return seen * sharpen(inner(seen * sharpen(seen * residual)))
+
+        def normal(values: Tensor) -> Tensor:
+            return seen * self.forward(self.adjoint(values)) + least * values
+
+        with torch.no_grad():
+            scale = 1 / (_MARGIN * largest_eigenvalue(normal, guess, seen))
+        return lambda residual: guess(residual).mul_(scale)
+
+    def cropped(self, rows: slice, columns: slice) -> "Optical":
+        lines, span = (columns, rows) if self.turned else (rows, columns)
+        return replace(
+            self,
+            masks=self.masks[:, lines, span],
+            along=self.along.cropped(lines),
+            across=self.across.cropped(lines),
+            nominal=self.nominal.cropped(rows, columns),
+        )
+
+    def to(self, device: torch.device) -> "Optical":
+        masks = self.masks.to(device)
+        return (
+            self
+            if masks is self.masks
+            else replace(self, masks=masks, nominal=self.nominal.to(device))
+        )
+
+    def _unblurred_solver(self, seen: Tensor, ridge: float) -> Map:
+        if self.basis is None or not self.extent:
+            gram = self.gram
+            if self.basis is not None:
+                gains = torch.from_numpy(self.along.weights.sum(2)[0]).to(self.basis)
+                codes = torch.einsum(
+                    "pk,pyx->kyx",
+                    gains[:, None] * self.basis,
+                    self.masks.expand(len(gains), -1, -1),
+                )
+                gram = self._turn(codes.square().sum(0))
+            gain = seen / (gram.clamp(min=_DIMMEST * float(gram.mean())) + ridge)
+            return lambda residual: gain * residual
+        # Each tap along a line is a plane of its own, and those that share a mask and a place join.
+        lines, planes, taps = self.along.weights.shape
+        offsets = self.along.starts[..., None] + np.arange(taps)
+        which = np.arange(planes)[:, None].clip(max=len(self.masks) - 1)
+        lowest, span = int(offsets.min()), int(np.ptp(offsets)) + 1
+        keys, virtual = np.unique(which * span + offsets - lowest, return_inverse=True)
+        alike = not (np.ptp(offsets, axis=0).any() or np.ptp(self.along.weights, axis=0).any())
+        kept = 1 if alike else lines
+        mixing = np.zeros((kept, len(keys), planes), np.float32)
+        mixing[
+            np.arange(kept)[:, None, None],
+            virtual.reshape(offsets.shape)[:kept],
+            np.arange(planes)[:, None],
+        ] = self.along.weights[:kept]
+        spectra = torch.from_numpy(mixing).to(self.basis) @ self.basis
+        places = np.zeros((len(keys), 5), np.int64)
+        places[:, 0], places[:, 4] = np.divmod(keys, span)
+        margins = (-lowest, span - 1 + lowest - self.extent)
+        wide = CodedSum(self.masks.contiguous(), places, (lines, self.masks.shape[2]))
+        solve = banded_solver(
+            wide,
+            (spectra @ spectra.mT).squeeze(0),
+            functional.pad(self._turn(seen), margins),
+            ridge,
+        )
+        back = [-margin for margin in margins]
+        return lambda r: self._turn(
+            functional.pad(solve(functional.pad(self._turn(r), margins)), back)
+        )
+
+    def _sharpener(self) -> tuple[Map, float]:
+        """A three-tap filter an axis whose square undoes the blur's power, and its greatest gain."""
+        exact = self.basis is not None and self.extent
+        axes = [(self.across, -1 if self.turned else -2), (self.along, -2 if self.turned else -1)]
+        amounts = []
+        for taps, axis in axes[: 1 if exact else 2]:
+            frequencies = torch.linspace(0.05, 0.5, 10)
+            wanted = ((1 + _FLOOR) / (taps.power(frequencies) + _FLOOR)).sqrt() - 1
+            amount = float((wanted / (2 * (torch.pi * frequencies).sin()) ** 2).min())
+            amounts += [(axis, amount)] * (amount > 1e-3 and self.snapshot_shape[axis] > 1)
+
+        def sharpen(values: Tensor) -> Tensor:
+            for axis, amount in amounts:
+                steps, count = values.diff(dim=axis), values.shape[axis] - 1
+                values = values.clone()
+                values.narrow(axis, 0, count).sub_(steps, alpha=amount)
+                values.narrow(axis, 1, count).add_(steps, alpha=amount)
+            return values
+
+        return sharpen, float(np.prod([(1 + 4 * amount) ** 2 for _, amount in amounts]))
+
+    def _suits_kernels(self, values: Tensor) -> bool:
+        fixed = [self.masks] if self.basis is None else [self.masks, self.basis]
+        plain = values.ndim == 3 and all(t.dtype == torch.float32 for t in (values, *fixed))
+        return plain and suits_kernels(values.detach(), *fixed)
+
+    def _by_kernel(self, cube: Tensor) -> Tensor:
+        values, (top, left, rows, pitch), parts = (
+            array(self._turn(self._moved(cube, False))),
+            self._frame,
+            {},
+        )
+        lines, length = values.shape[1:]
+
+        def work(start: int, stop: int) -> None:
+            parts[start] = part = aligned(stop - start + rows - lines, pitch)
+            spread(values, *self._tables, part, start, stop)
+
+        in_parallel(work, lines, self._work)
+        out = parts[0] if len(parts) == 1 else np.zeros((rows, pitch), np.float32)
+        for start, part in sorted(parts.items()) if len(parts) > 1 else []:
+            out[start : start + len(part)] += part
+        out = out[top : top + lines, left : left + length + self.extent]
+        return torch.from_numpy(np.array(out.T if self.turned else out, order="C"))
+
+    def _collected(self, count: int, snapshot: Tensor) -> Tensor:
+        (top, left, rows, pitch), (lines, length) = self._frame, self.masks.shape[1:]
+        framed, out = aligned(rows, pitch), np.zeros((count, lines, length), np.float32)
+        framed[top : top + lines, left : left + length + self.extent] = self._turn(snapshot).numpy()
+        in_parallel(collect, lines, self._work, framed, *self._tables, out)
+        return self._moved(self._turn(torch.from_numpy(out)), True).contiguous()
+
+    def _moved(self, cube: Tensor, back: bool) -> Tensor:
+        """Smear the scene, which is taken to go on as it is at its edge; or the adjoint of that."""
+        if not self.motion:
+            return cube
+        (axis, taps), out = self.motion, torch.zeros_like(cube)
+        length = cube.shape[axis - 2]
+        for offset, tap in enumerate(taps, -(len(taps) // 2)):
+            places = (torch.arange(length, device=cube.device) + offset).clamp(0, length - 1)
+            if back:
+                out = out.index_add(axis - 2, places, cube, alpha=tap)
+            else:
+                out = out.add(cube.index_select(axis - 2, places), alpha=tap)
+        return out
+
+    def _turn(self, values: Tensor) -> Tensor:
+        return values.mT if self.turned else values
+
+    @property
+    def _work(self) -> int:
+        return 2 * self.along.starts.size * self.masks.shape[2]
+
+    @cached_property
+    def _frame(self) -> tuple[int, int, int, int]:
+        """The detector's first line and column in an array with margins, and that array's size."""
+        top, left = (max(0, -int(taps.starts.min())) for taps in (self.across, self.along))
+        below, beyond = (
+            int(t.starts.max()) + t.weights.shape[2] for t in (self.across, self.along)
+        )
+        lines, length = self.masks.shape[1:]
+        return (
+            top,
+            left,
+            top + lines + max(below, 1),
+            whole(left + length + max(beyond, self.extent) + 3 * WIDTH),
+        )
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.stack(
+            [self.along.starts + self._frame[1], self.across.starts + self._frame[0]], 2
+        )
+
+    @cached_property
+    def _tables(self) -> tuple[Array | None, Array, Array, Array, Array]:
+        masks = aligned(*self.masks.shape[:2], whole(self.masks.shape[2]))
+        masks[..., : self.masks.shape[2]] = self.masks.numpy()
+        weights = (np.ascontiguousarray(taps.weights) for taps in (self.along, self.across))
+        return (
+            None if self.basis is None else array(self.basis),
+            masks,
+            next(weights),
+            next(weights),
+            self._starts,
+        )
