@@ -35,7 +35,8 @@ def shrinkage(data: Path, _scratch: Path) -> None:
         exact = (u * ((s + (s * s - 4 * c[0]).sqrt()) / 2).nan_to_num()[:, None] @ v).numpy()
         print(
             f"strength {strength}: mean rank {ranks.mean():.1f}, {seconds / len(groups) * 1e6:.1f} "
-            f"us a group, {svd / seconds:.0f} times the SVD's speed, off by {np.std(out - exact):.1e}"
+            f"us a group, {svd / seconds:.0f} times the SVD's speed, off by "
+            f"{np.std(out - exact):.1e}"
         )
 
 

@@ -138,6 +138,13 @@ def expanded(sources: Sequence[Location], *, scenes: bool) -> tuple[list[str], b
     return list(dict.fromkeys(files)), listed
 
 
+def read_scenes(
+    sources: Sequence[Location], layout: Layout, planes: int, colour: bool
+) -> list[xr.DataArray]:
+    files = expanded(sources, scenes=True)[0]
+    return [read_cube(each, layout, planes, colour=colour) for each in files]
+
+
 def survey(locations: Sequence[str], reader: Reader) -> Iterator[Capture]:
     """Read every capture once. A bad one is described, and the others are not affected."""
     instruments: dict[str, Instrument] = {}  # so that a thousand files share one copy of their mask
@@ -150,7 +157,7 @@ def survey(locations: Sequence[str], reader: Reader) -> Iterator[Capture]:
         for index, (data, labels, instrument) in enumerate(parts):
             try:
                 with reading(location, "a capture"):
-                    fingerprint = _fingerprint(data, instrument)
+                    mark = fingerprint(data, instrument.digest)
             except InputError as error:
                 yield Capture(location, index, stacked, labels=labels, error=str(error))
             else:
@@ -158,20 +165,20 @@ def survey(locations: Sequence[str], reader: Reader) -> Iterator[Capture]:
                     location,
                     index,
                     stacked,
-                    fingerprint,
+                    mark,
                     labels,
                     instruments.setdefault(instrument.digest, instrument),
                 )
 
 
-def _fingerprint(data: xr.DataArray, instrument: Instrument) -> str:
+def fingerprint(data: xr.DataArray, instrument_digest: str) -> str:
     settings = [
         data.coords[name].values.tolist()
         for name in ("wavelength", "exposure")
         if name in data.coords
     ]
     digest = hashlib.sha256(
-        repr((instrument.digest, data.shape, settings, data.attrs.get("nodata"))).encode()
+        repr((instrument_digest, data.shape, settings, data.attrs.get("nodata"))).encode()
     )
     step = max(1, _VALUES_A_READ * data.shape[-2] // data.size)
     for top in range(0, data.shape[-2], step):

@@ -87,7 +87,11 @@ class Reconstruction:
         camera = self.instrument.camera
         reach = self.method.reach * (2 if self.instrument.spec.bayer else 1) + max(camera.bleed)
         return plan_tiles(
-            self.instrument.geometry, camera.scene_shape, reach, self._most_pixels, self.side
+            self.instrument.geometry,
+            camera.scene_shape,
+            reach,
+            self._most_pixels,
+            self.side or self.method.local_px,
         )
 
     @cached_property

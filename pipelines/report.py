@@ -43,7 +43,7 @@ def write_report(
     *,
     overwrite: bool = False,
 ) -> None:
-    """``truths`` gives the true scenes, if there are any, from the number of planes and whether they are in colour."""
+    """``truths`` gives any true scenes, from the number of planes and whether they are colour."""
     check_new_file(output, (".html", ".htm"), overwrite)
     groups = _result_groups(result)
     rows, convention = [], ""

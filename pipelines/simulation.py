@@ -50,7 +50,8 @@ def exposures_of(
     channels = scene.attrs.get("channels", 1)
     if channels != (3 if instrument.spec.bayer else 1):
         raise InputError(
-            "a camera with a Bayer filter takes colour video, (frame, 3, y, x), and any other takes "
+            "a camera with a Bayer filter takes colour video, (frame, 3, y, x), and any other "
+            "takes "
             "one value a voxel. Give such a scene, or change the key 'bayer'."
         )
     planes = instrument.geometry.planes * channels
@@ -63,7 +64,8 @@ def exposures_of(
         count, extra = divmod(len(cube), planes)
         if not count:
             raise InputError(
-                f"the scene has {len(cube) // channels} frames, but one exposure takes {planes // channels}. Give a "
+                f"the scene has {len(cube) // channels} frames, but one exposure takes "
+                f"{planes // channels}. Give a "
                 "longer one."
             )
         if extra:

@@ -67,7 +67,8 @@ def captures_in(
         if side is None or (stacked and len(side) != len(captures)):
             raise InputError(
                 "the instrument has a side camera, so each capture needs its picture. Store it "
-                "beside the snapshot as 'side_snapshot', in a data set or a .zarr, .nc, .mat or .npz file."
+                "beside the snapshot as 'side_snapshot', in a data set or a .zarr, .nc, .mat or "
+                ".npz file."
             )
         sides = list(side) if stacked else [side]
         captures = [_with_side(*pair, instrument) for pair in zip(captures, sides, strict=True)]

@@ -87,7 +87,7 @@ class Window:
         return replace(self, light=light)
 
     def quality(self, hot: Array) -> Array:
-        """``(y, x)``: the flags of the first shot's pixels, at each scene pixel that lights them."""
+        """``(y, x)``: the first shot's flags, at each scene pixel that lights a flagged one."""
         counts, nominal = self.counts[0], self.camera.nominal
         saturated = (counts >= self.instrument.spec.detector.ceiling) & np.isfinite(counts)
         missing = ~np.isfinite(self.light[0]) & ~saturated

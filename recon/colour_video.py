@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,12 @@ from snapcube.sim.geometry import Geometry
 from snapcube.sim.jit import Array
 from snapcube.sim.operator import CodedSum
 
-_PHASES = [(..., slice(y, None, 2), slice(x, None, 2)) for y in (0, 1) for x in (0, 1)]
+_PHASES: list[Any] = [(..., slice(y, None, 2), slice(x, None, 2)) for y in (0, 1) for x in (0, 1)]
 
 
 @dataclass(frozen=True)
 class ColourVideo:
-    """Each corner of the filter's cell is a video at half resolution, and they are then demosaicked.
+    """Each corner of the filter's cell is a video at half resolution. They are then demosaicked.
 
     Where optics mix the corners, each colour is a video with missing pixels instead.
     """
@@ -45,7 +46,8 @@ class ColourVideo:
     def on_detector(self, marks: Sequence[Array]) -> Array:
         """Where any of the grey captures has a mark."""
         out = np.zeros(self.operator.grey.snapshot_shape, bool)
-        for at, marked in zip(_PHASES if self._by_phase else [...] * 3, marks, strict=True):
+        places: list[Any] = _PHASES if self._by_phase else [...] * 3
+        for at, marked in zip(places, marks, strict=True):
             out[at] |= marked
         return out
 

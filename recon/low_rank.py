@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from snapcube.cubes.errors import InputError, WorkError, size_text
 from snapcube.sim.jit import Array
 
+_STRENGTHS, _GROSS = (1.0, 3.0, 9.0), 0.1  # an error is gross above this share of a usual entry
 _GROWTH, _MOST_STEPS = 1.1, 600
 _WEIGHT = 0.35  # C, over the root of the number of entries. At 0.1, outliers enter the low rank.
 
@@ -38,14 +39,29 @@ def reweighted_prox(matrix: ArrayLike, strength: float, eps: float = 0.0) -> Arr
 
 
 def robust_pca(
-    matrix: ArrayLike, strength: float = 1.0, *, weighted: bool = True, tolerance: float = 1e-7
+    matrix: ArrayLike,
+    strength: float | None = None,
+    *,
+    weighted: bool = True,
+    tolerance: float = 1e-7,
 ) -> tuple[Array, Array]:
     """Split a matrix into one of low rank and a sparse one. NaN marks a missing entry.
 
-    A higher ``strength`` gives a lower rank. Without ``weighted``, the plain nuclear norm is used.
+    A higher ``strength`` gives a lower rank. By default a few are tried, and the simplest split is
+    kept. Without ``weighted``, the plain nuclear norm is used.
     """
     values = _checked(matrix, gaps=True)
-    low = _split(values, strength, weighted, tolerance, outliers=True)
+    strengths = _STRENGTHS[: None if weighted else 1] if strength is None else [strength]
+    size = np.sqrt(np.nanmean(values**2)) if np.isfinite(values).any() else 0
+
+    def numbers(low: Array) -> int:
+        """How many it takes to describe the split."""
+        rank = np.linalg.matrix_rank(low)
+        return int(rank * (sum(low.shape) - rank) + np.sum(abs(values - low) > _GROSS * size))
+
+    low = min(
+        (_split(values, s, weighted, tolerance, outliers=True) for s in strengths), key=numbers
+    )
     return low, values - low
 
 

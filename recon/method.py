@@ -82,6 +82,11 @@ class Method:
                 data, self.recipe, driver, self.kind, wavelengths, prior, watch
             ).cube()
 
+    @property
+    def local_px(self) -> int | None:
+        spaces = [stage.subspace for stage in self.stages if isinstance(stage, Iteration)]
+        return min((space.local_px for space in spaces if space and space.local_px), default=None)
+
     @cached_property
     def scout(self) -> "Method | None":
         """The part of the method that finds what its bases are fitted to, if tiles share that."""
@@ -91,7 +96,7 @@ class Method:
             if index and isinstance(stage, Iteration) and (space := stage.subspace)
             if space.fit and not space.learn
         ]
-        if not fitted:
+        if not fitted or self.local_px:
             return None
         *earlier, last = self.stages[: fitted[-1] + 1]
         stages = (*earlier, last.model_copy(update={"steps": 1, "when": None}))

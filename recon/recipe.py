@@ -172,7 +172,8 @@ class Recipe(Settings):
             stages = load_recipe(self.follows).stages_for(kind) + stages
         if all(isinstance(stage, Iteration) and stage.when for stage in stages):
             raise InputError(
-                f"the recipe '{self.name}' has no stage that always runs for {kind}. Choose another, or add one."
+                f"the recipe '{self.name}' has no stage that always runs for {kind}. Choose "
+                "another, or add one."
             )
         if first == ("spectral-network" if kind == "video" else "video-network"):
             raise InputError(

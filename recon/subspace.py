@@ -32,6 +32,9 @@ class Subspace(Settings):
     decay: Amount = 0.5
     fit: bool = True  # whether to adapt the spectra to the estimate so far
     learn: Annotated[Amount, Field(le=1)] = 0.0  # the share of colour that follows the estimate's
+    local_px: Annotated[Whole, Field(ge=32)] | None = (
+        None  # tiles this small, each with its own bases
+    )
 
 
 class Factored(NamedTuple):

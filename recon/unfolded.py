@@ -17,12 +17,12 @@ from snapcube.recon.plain import exposures, is_whole, mended, without_optics
 from snapcube.recon.recipe import Network
 from snapcube.recon.solvers import Step
 from snapcube.recon.subspace import Factored
+from snapcube.sim.compound import Camera
 from snapcube.sim.folded import expand
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.operator import CodedSum
 
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
-from snapcube.sim.compound import Camera
 
 
 @dataclass(frozen=True)

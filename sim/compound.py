@@ -123,8 +123,8 @@ class Compound:
         def solve(residual: Tensor) -> Tensor:
             targets, side = self._split(residual)
             if side is not None:
-                change = self._from_side(by_side(side))
-                targets = [t - part.forward(change) for t, part in zip(targets, parts, strict=True)]
+                known = self._from_side(by_side(side))
+                targets = [t - part.forward(known) for t, part in zip(targets, parts, strict=True)]
             answers = [torch.zeros_like(target) for target in targets]
             order, change = [*range(len(parts)), *range(len(parts) - 2, -1, -1)], None
             for turn, n in enumerate(order, 1):
@@ -204,7 +204,7 @@ class Mosaicked:
         parts = [
             self.grey.forward(c) * site.to(c) for c, site in zip(channels, self.sites, strict=True)
         ]
-        return parts[0] + parts[1] + parts[2]
+        return parts[0] + parts[1] + parts[2]  # type: ignore[no-any-return]
 
     def adjoint(self, snapshot: Tensor) -> Tensor:
         snapshot = checked(snapshot, self.grey.snapshot_shape, "snapshot")

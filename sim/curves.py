@@ -52,7 +52,8 @@ class Curve(Settings):
             count = table.shape[1] - 1
             if (self.column or count) > (count if self.column else 1):
                 raise InputError(
-                    f"has {count} columns after the wavelengths. Set 'column' to one of 1 to {count}."
+                    f"has {count} columns after the wavelengths. Set 'column' to one of 1 to "
+                    f"{count}."
                 )
             nm = in_nanometres(table[:, 0].tolist(), len(table))
             values = table[:, self.column or 1]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -97,7 +98,7 @@ class Filtering:
         return torch.fft.rfft2(self.taps, self._grid)  # type: ignore[no-any-return]
 
     @property
-    def _kept(self) -> tuple[object, ...]:
+    def _kept(self) -> tuple[Any, ...]:
         spans = zip(self.taps.shape, self.scene_shape, strict=True)
         return (..., *(slice(k - 1, n, self.stride) for k, n in spans))
 

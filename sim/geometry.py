@@ -34,7 +34,7 @@ class Geometry:
     @property
     def offsets(self) -> Array:
         along = np.arange(self.planes) * self.step
-        return along - along.min() if self.uneven is None else np.array(self.uneven)  # type: ignore[no-any-return]
+        return along - along.min() if self.uneven is None else np.array(self.uneven)
 
     @property
     def extent(self) -> int:
@@ -62,7 +62,8 @@ class Geometry:
         if min(scene) < 1:
             raise InputError(
                 f"the {name} is {size_text(size)}, but {self.planes} planes spread over "
-                f"{self.extent} pixels need at least {size_text(self.widened((1, 1)))}. Check the axis "
+                f"{self.extent} pixels need at least {size_text(self.widened((1, 1)))}. Check "
+                "the axis "
                 "and the step."
             )
         return scene

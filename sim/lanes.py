@@ -29,10 +29,10 @@ class _LanesType(types.Type):
 _LANES = _LanesType("lanes")
 
 
-@register_model(_LanesType)  # type: ignore[untyped-decorator]
-class _Model(models.PrimitiveModel):  # type: ignore[misc,name-defined]
+@register_model(_LanesType)
+class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def whole(count: int, vectors: int = 1) -> int:

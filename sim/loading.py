@@ -19,6 +19,7 @@ from snapcube.cubes.wavelengths import in_nanometres
 from snapcube.sim.curves import Curve
 from snapcube.sim.detector import FRAMES
 from snapcube.sim.instrument import Instrument, recorded_instrument
+from snapcube.sim.jit import Array
 from snapcube.sim.measured import mask_from, read_frame
 from snapcube.sim.schema import ArrayFile, InstrumentSpec
 
@@ -39,12 +40,12 @@ def load_instrument(source: InstrumentLike) -> Instrument:
     if isinstance(source, Instrument):
         return source
     if isinstance(source, Mapping):
-        return _built(validated(InstrumentSpec, dict(source)), Path())
+        return built(validated(InstrumentSpec, dict(source)), Path())
     if suffix(source) in READERS or is_store(source):
         return own_instrument(source, read_variables(source))
     path = find_settings(source if isinstance(source, str) else Path(source), SHIPPED, "instrument")
     with about(path):
-        return _built(
+        return built(
             validated(InstrumentSpec, {"name": path.stem, **read_settings(path)}), path.parent
         )
 
@@ -89,7 +90,12 @@ def own_instrument(
         return Instrument(spec, mask_from({"mask": mask}, spec))
 
 
-def _built(spec: InstrumentSpec, folder: Path) -> Instrument:
+def built(
+    spec: InstrumentSpec, folder: Path, arrays: Mapping[str, Array] | None = None
+) -> Instrument:
+    """With its files read from ``folder``, but for those whose ``arrays`` are at hand."""
+    arrays = arrays or {}
+
     def located(file: str) -> Path:
         return folder / Path(file.replace("\\", "/")).expanduser()
 
@@ -102,12 +108,16 @@ def _built(spec: InstrumentSpec, folder: Path) -> Instrument:
 
     spec = validated(InstrumentSpec, with_tables(spec))
     frames = {
-        key: read_frame(located(source.file), source, key.partition("_")[0])
+        key: arrays[key]
+        if key in arrays
+        else read_frame(located(source.file), source, key.partition("_")[0])
         for key in FRAMES
         if isinstance(source := getattr(spec.detector, key), ArrayFile)
     }
     instrument = Instrument(spec, None, frames)
-    if spec.mask.file is not None:
+    if "mask" in arrays:
+        instrument = Instrument(spec, arrays["mask"], frames)
+    elif spec.mask.file is not None:
         path = located(spec.mask.file)
         with about(path):
             instrument = Instrument(

@@ -25,7 +25,7 @@ _MARGIN = 1.05  # for an eigenvalue that is approached from below
 
 @dataclass(frozen=True)
 class Taps:
-    """For each line and plane, ``weights`` that begin ``starts`` pixels from where light set out."""
+    """For each line and plane, ``weights`` that begin ``starts`` pixels from the source."""
 
     starts: Array  # (line, plane)
     weights: Array  # (line, plane, tap)
@@ -46,8 +46,8 @@ class Taps:
 class Optical:
     """Lines run along the dispersion, so arrays are ``turned`` if that is along y.
 
-    ``masks`` is one for all planes, or one each. ``nominal`` is the nearest plain instrument. With a
-    ``basis``, the operator takes coefficients.
+    ``masks`` is one for all planes, or one each. ``nominal`` is the nearest plain instrument. With
+    a ``basis``, the operator takes coefficients.
     """
 
     masks: Tensor
@@ -219,7 +219,7 @@ class Optical:
         )
 
     def _sharpener(self) -> tuple[Map, float]:
-        """A three-tap filter an axis whose square undoes the blur's power, and its greatest gain."""
+        """A short filter whose square undoes the blur's power, and that square's greatest gain."""
         exact = self.basis is not None and self.extent
         axes = [(self.across, -1 if self.turned else -2), (self.along, -2 if self.turned else -1)]
         amounts = []

@@ -23,7 +23,7 @@ _NEGLIGIBLE = 3e-3  # a tap below this is dropped
 
 def camera(spec: InstrumentSpec, mask: Tensor, fineness: int = 1) -> Camera:
     """The operator for a mask as it was given, with ``fineness`` planes for each band."""
-    optics = _Optics(spec, fineness)
+    optics = Optics(spec, fineness)
     shots = tuple(optics.exposure(each) for each in (mask if spec.shots > 1 else [mask]))
     if len(shots) == 1 and isinstance(shots[0], CodedSum) and not spec.side_camera:
         return shots[0]
@@ -36,13 +36,13 @@ def fine_places(planes: int, fineness: int) -> Array:
 
 
 @dataclass(frozen=True)
-class _Optics:
+class Optics:
     spec: InstrumentSpec
-    fineness: int
+    fineness: int = 1
 
     def exposure(self, mask: Tensor) -> CodedSum | Optical:
-        spec, geometry, shifts = self.spec, self.spec.geometry, self._shifts
-        masks, law = self._transmissions(mask), spec.dispersion
+        spec, geometry, shifts = self.spec, self.spec.geometry, self.shifts
+        masks, law = self._mounted(self.built(mask)), spec.dispersion
         bent = bool(law and (law.smile_px or law.keystone_px))
         plain = self.fineness == 1 and not bent and np.array_equal(shifts, geometry.offsets)
         if not geometry.shears and mask.ndim == 2 and (not plain or masks.ndim == 3):
@@ -55,7 +55,7 @@ class _Optics:
             geometry = Geometry(
                 len(shifts), geometry.axis, geometry.step, True, tuple(whole), geometry.extent
             )
-        nominal, gains = geometry.operator(masks), self._gains
+        nominal, gains = geometry.operator(masks), self.gains
         if (gains != 1).any():
             nominal = geometry.operator(
                 nominal.codes * torch.from_numpy(gains).to(masks)[:, None, None]
@@ -66,7 +66,7 @@ class _Optics:
         codes = masks.reshape(-1, *masks.shape[-2:]) if geometry.shears else nominal.codes
         codes = codes.mT if turned else codes
         along, across = (
-            self._bends(codes.shape[1])
+            self.bends(codes.shape[1])
             if geometry.shears
             else [np.zeros((codes.shape[1], len(gains)))] * 2
         )
@@ -80,7 +80,7 @@ class _Optics:
             geometry.extent if geometry.shears else 0,
             turned,
             nominal,
-            motion and ("yx".index(motion.axis), _streak(motion.pixels)),
+            ("yx".index(motion.axis), _streak(motion.pixels)) if motion else None,
         )
 
     def side_responses(self) -> Tensor | None:
@@ -107,13 +107,13 @@ class _Optics:
         return wavelengths_at(self.spec.wavelengths, self._places)
 
     @cached_property
-    def _shifts(self) -> Array:
+    def shifts(self) -> Array:
         if self.spec.dispersion:
             return self.spec.dispersion.shifts(self.spec.wavelengths, self._places)
         return np.repeat(self.spec.geometry.offsets, self.fineness)
 
     @cached_property
-    def _gains(self) -> Array:
+    def gains(self) -> Array:
         optics, gains = self.spec.optics, np.full(len(self._places), 1 / self.fineness)
         for curve in filter(
             None, (optics.quantum_efficiency, optics.white_reference, *optics.filters)
@@ -121,16 +121,16 @@ class _Optics:
             gains = gains * curve.at(self._nm)
         return gains
 
-    def _bends(self, lines: int) -> tuple[Array, Array]:
+    def bends(self, lines: int) -> tuple[Array, Array]:
         """``(line, plane)`` displacements along the dispersion, and across it."""
-        law, shifts = self.spec.dispersion, self._shifts
+        law, shifts = self.spec.dispersion, self.shifts
         field = np.linspace(-1, 1, lines)[:, None] if lines > 1 else np.zeros((1, 1))
         colour = self._places / max(self.spec.geometry.planes - 1, 1) - 0.5
         smile, keystone = (law.smile_px, law.keystone_px) if law else (0, 0)
         return shifts + smile * field**2, keystone * field * colour
 
-    def _transmissions(self, mask: Tensor) -> Tensor:
-        """The mask as it is built and mounted: 2-D, or with one layer a plane."""
+    def built(self, mask: Tensor) -> Tensor:
+        """The mask as it is made: 2-D, or with one layer a plane."""
         spec = self.spec.mask
         if mask.ndim == 3 and self.fineness > 1:
             mask = mask.repeat_interleave(self.fineness, 0)
@@ -144,13 +144,14 @@ class _Optics:
             mask = table[:, mask.long()]
         if spec.contrast:
             mask = mask.lerp(mask.max(), 1 / spec.contrast)
+        return mask
+
+    def _mounted(self, mask: Tensor) -> Tensor:
+        spec = self.spec.mask
         if spec.rotation_deg or any(spec.offset_px):
-            y, x = (torch.arange(n).to(mask) - (n - 1) / 2 for n in mask.shape[-2:])
-            y, x = y[:, None] - spec.offset_px[0], x - spec.offset_px[1]
-            cos, sin = np.cos(np.radians(spec.rotation_deg)), np.sin(np.radians(spec.rotation_deg))
-            mask = _sampled(
-                mask, cos * y + sin * x + (len(y) - 1) / 2, cos * x - sin * y + (len(x) - 1) / 2
-            )
+            y, x = (torch.arange(n, dtype=torch.float64) for n in mask.shape[-2:])
+            offset, degrees = (y.new_tensor(each) for each in (spec.offset_px, spec.rotation_deg))
+            mask = _sampled(mask, *mounted(y[:, None], x, (len(y), len(x)), offset, degrees))
         return mask
 
     def _windows(self, masks: Tensor) -> Tensor:
@@ -159,12 +160,24 @@ class _Optics:
         turned = geometry.axis == "y"
         masks = (masks.mT if turned else masks).expand(len(self._places), -1, -1)
         lines, length = masks.shape[1], masks.shape[2] - geometry.extent
-        along, across = (torch.from_numpy(a.T[..., None]).to(masks) for a in self._bends(lines))
+        along, across = (torch.from_numpy(a.T[..., None]).to(masks) for a in self.bends(lines))
         y, x = torch.arange(lines)[:, None].to(masks), torch.arange(length).to(masks)
         codes = torch.stack(
             [_sampled(m, y + v, x + u) for m, u, v in zip(masks, along, across, strict=True)]
         )
         return codes.mT if turned else codes
+
+
+def mounted(
+    y: Tensor, x: Tensor, size: tuple[int, int], offset: Tensor, degrees: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The points of a mask that lie at these places, once it has been turned and then moved.
+
+    It turns about its middle, anticlockwise as a picture is shown.
+    """
+    down, right = (size[0] - 1) / 2, (size[1] - 1) / 2
+    y, x, angle = y - offset[0] - down, x - offset[1] - right, degrees.deg2rad()
+    return angle.cos() * y + angle.sin() * x + down, angle.cos() * x - angle.sin() * y + right
 
 
 def _sampled(mask: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -180,7 +193,7 @@ def _sampled(mask: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
 
 def _taps(shifts: Array, sigmas: Array, gains: Array | int) -> Taps:
-    """The light of a square pixel, moved and blurred by a Gaussian, that falls on each other one."""
+    """How a square pixel's light, moved and blurred by a Gaussian, falls on the others."""
     from scipy.special import ndtr
 
     reach, sigma = int(np.ceil(3 * sigmas.max())) + 1, sigmas.clip(1e-9)[:, None]

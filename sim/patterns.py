@@ -25,7 +25,11 @@ def _cells(
     rng: np.random.Generator, mask: Mask, geometry: Geometry, shape: tuple[int, ...]
 ) -> Array:
     share = 1 if mask.filters and "open" not in mask.model_fields_set else mask.open
-    if mask.pattern == "complementary":
+    if mask.tile:
+        tile = np.array([[list(row.lower()) for row in layer] for layer in mask.tile]) == "o"
+        y, x = (np.arange(n) % period for n, period in zip(shape[-2:], tile.shape[1:], strict=True))
+        cells = tile[:, y[:, None], x].reshape(shape)
+    elif mask.pattern == "complementary":
         cells = _complementary(rng, geometry, shape, share)
     elif mask.pattern == "blue-noise":
         cells = _blue_noise(rng, shape, share)
@@ -33,7 +37,12 @@ def _cells(
         cells = rng.random(shape, np.float32) < share
     if mask.filters:
         cells = cells * rng.integers(1, mask.filter_count + 1, shape)
-    return cells.astype(np.float32)
+    return cells.astype(np.float32)  # type: ignore[no-any-return]
+
+
+def tile_text(cells: Array) -> list[list[str]]:
+    """``(layer, y, x)`` as ``mask.tile`` has it: o is open, and x is closed."""
+    return [["".join("xo"[int(cell)] for cell in row) for row in layer] for layer in cells]
 
 
 def _enlarged(cells: Array, mask: Mask, shape: tuple[int, ...]) -> Array:

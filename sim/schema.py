@@ -1,5 +1,6 @@
 """What an instrument file may say."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Literal, Self
@@ -72,12 +73,14 @@ class Mask(_Source):
     file: str | None = None
     coordinates: Annotated[Literal["scene", "detector"], Word] | None = None
     pattern: (
-        Annotated[Literal["bernoulli", "blue-noise", "complementary", "shifting"], Word] | None
+        Annotated[Literal["bernoulli", "blue-noise", "complementary", "shifting", "tiled"], Word]
+        | None
     ) = None
     open: Annotated[Real, Field(gt=0, le=1)] = 0.5
     seed: Seed = 0
     scene_size: tuple[Side, Side] | None = None
     shift: Slide | None = None
+    tile: tuple[tuple[Annotated[str, Field(pattern="^[oxOX]+$")], ...], ...] = ()
     cell_px: Annotated[Real, Field(ge=1, le=256)] = 1.0
     contrast: Annotated[Real, Field(gt=1)] | None = None
     offset_px: tuple[Real, Real] = (0.0, 0.0)
@@ -97,9 +100,16 @@ class Mask(_Source):
     def _one_source(self) -> Self:
         if (self.file is None) == (self.pattern is None):
             raise ValueError("give either 'file' or 'pattern'.")
+        sizes = {(len(layer), len(row)) for layer in self.tile for row in layer}
+        if (self.pattern == "tiled") != bool(self.tile) or (
+            self.tile and (len(sizes) != 1 or not all(self.tile))
+        ):
+            raise ValueError(
+                "the pattern 'tiled', and no other, takes a 'tile' of layers of one size."
+            )
         source = "pattern" if self.file is None else "file"
         foreign = {
-            "file": {"open", "seed", "scene_size", "cell_px"},
+            "file": {"open", "seed", "scene_size", "cell_px", "tile"},
             "pattern": {"variable", "plane_axis", "coordinates", "shape", "dtype"},
         }
         if stray := sorted(self.model_fields_set & foreign[source]):
@@ -262,7 +272,7 @@ class InstrumentSpec(Settings):
     def _possible_optics(self) -> Self:
         optics, side, nm = self.optics, self.side_camera, self.wavelengths
         filters = self.mask.filters if isinstance(self.mask.filters, tuple) else ()
-        ranges = {
+        ranges: dict[str, tuple[Sequence[object], float]] = {
             "optics.blur_px": ([optics.blur_px], MAX_BLUR),
             "optics.quantum_efficiency": ([optics.quantum_efficiency], 1),
             "optics.white_reference": ([optics.white_reference], np.inf),
@@ -277,22 +287,24 @@ class InstrumentSpec(Settings):
                 curve.require(key, nm, 0, most)
         if self.dispersion:
             self.dispersion.require(nm)
+            if self.dispersion.table and self.dispersion.table.file:
+                return self  # the rest is checked once it has been read
         rgb = side is not None and side.kind == "rgb"
-        unfit = {
-            "mask.filters: only a spectral instrument has colour filters": self.mask.filters
-            and not nm,
-            "optics.oversampling: only a spectral instrument has bands to divide": optics.oversampling
-            > 1
-            and not nm,
-            "side_camera: beside a video camera it must be grey": rgb and not nm,
-            "bayer: only a video camera with one shot and no side camera has that filter": self.bayer
-            and (nm or side or self.shots > 1),
-            "side_camera: the usual RGB curves need bands near 460, 540 and 610 nm": rgb
-            and nm
-            and side
-            and not side.curves
-            and (min(nm) > 500 or max(nm) < 580),
-        }
-        if problem := next((text for text, holds in unfit.items() if holds), None):
+        layers = 1 if self.geometry.step else self.geometry.planes
+        unfit = [
+            (len(self.mask.tile) not in (0, layers), f"mask.tile: it should have {layers} layers"),
+            (self.mask.filters and not nm, "mask.filters: video has no wavelengths"),
+            (optics.oversampling > 1 and not nm, "optics.oversampling: video has no bands"),
+            (rgb and not nm, "side_camera: beside a video camera it must be grey"),
+            (
+                self.bayer and (nm or side or self.shots > 1),
+                "bayer: only a video camera with one shot and no side camera has that filter",
+            ),
+            (
+                rgb and nm and side and not side.curves and (min(nm) > 500 or max(nm) < 580),
+                "side_camera: the usual RGB curves need bands near 460, 540 and 610 nm",
+            ),
+        ]
+        if problem := next((text for holds, text in unfit if holds), None):
             raise ValueError(f"{problem}. Change or remove it.")
         return self

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from snapcube.cubes.files import Layout as Layout
     from snapcube.cubes.labelled import open_cube as open_cube
     from snapcube.pipelines.batch import Running as Running
+    from snapcube.pipelines.calibration.calibrating import calibrate as calibrate
     from snapcube.pipelines.checking import check as check
+    from snapcube.pipelines.design.designing import design as design
     from snapcube.pipelines.evaluation import evaluate as evaluate
     from snapcube.pipelines.reconstruction import reconstruct as reconstruct
     from snapcube.pipelines.runs import reconstruct_files as reconstruct_files
     from snapcube.pipelines.runs import simulate_files as simulate_files
     from snapcube.pipelines.simulation import simulate as simulate
+    from snapcube.pipelines.sweeps import sweep as sweep
     from snapcube.recon.convergence.declared import declare as declare
     from snapcube.recon.low_rank import complete_matrix as complete_matrix
     from snapcube.recon.low_rank import nuclear_prox as nuclear_prox
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
     from snapcube.recon.restoration.restoring import restore as restore
     from snapcube.recon.sparse.coding import ksvd as ksvd
     from snapcube.recon.sparse.coding import omp as omp
+    from snapcube.sim.editing import save_instrument as save_instrument
+    from snapcube.sim.editing import varied as varied
     from snapcube.sim.loading import load_instrument as load_instrument
 
 _MODULES = {
@@ -56,6 +61,11 @@ _MODULES = {
     "reweighted_prox": "recon.low_rank",
     "robust_pca": "recon.low_rank",
     "complete_matrix": "recon.low_rank",
+    "calibrate": "pipelines.calibration.calibrating",
+    "design": "pipelines.design.designing",
+    "sweep": "pipelines.sweeps",
+    "varied": "sim.editing",
+    "save_instrument": "sim.editing",
     "true_colour": "cubes.colour",
 }
 __all__ = list(_MODULES)

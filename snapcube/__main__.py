@@ -1,3 +1,3 @@
-from snapcube.cli import main
+from snapcube.cli import run
 
-main()
+run()

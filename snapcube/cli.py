@@ -1,5 +1,7 @@
 """The command line. Exit status: 0 done, 1 some work failed, 2 bad input."""
 
+import atexit
+import gc
 import logging
 
 import typer
@@ -8,10 +10,13 @@ from snapcube import __version__
 from snapcube.commands.batches import reconstruct, simulate
 from snapcube.commands.check import check
 from snapcube.commands.files import convert, demo, evaluate, info, report
+from snapcube.commands.instruments import calibrate, design, sweep
 from snapcube.commands.restore import restore
 from snapcube.commands.text import say
 from snapcube.commands.train import train
 from snapcube.cubes.errors import InputError, WorkError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,18 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    demo,
-    simulate,
-    reconstruct,
-    evaluate,
-    report,
-    check,
-    info,
-    convert,
-    restore,
-    train,
-):
+_FIRST = demo, simulate, reconstruct, evaluate, report, check, info, convert
+for command in (*_FIRST, sweep, design, calibrate, restore, train):
     app.command()(command)
 
 
@@ -54,6 +49,14 @@ class _Notices(logging.Handler):
         self.counts[record.msg] = self.counts.get(record.msg, 0) + 1
         if self.counts[record.msg] == 1:
             say(record.getMessage())
+
+
+def run() -> None:
+    """The command's own process. Collecting garbage among the libraries' millions of objects, as
+    they load and again at exit, would take longer than most jobs."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

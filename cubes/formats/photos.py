@@ -73,7 +73,7 @@ def write_photo(planes: NDArray[Any], like: Photo | None, path: Path) -> None:
     if like.alpha is not None and suffix(path) in (".png", *TIFF_SUFFIXES):
         planes = np.concatenate([planes, like.alpha.repeat(scale, 0).repeat(scale, 1)[None]])
     pixels = np.ascontiguousarray(planes[0] if len(planes) == 1 else np.moveaxis(planes, 0, 2))
-    tags = {
+    tags: dict[str, Any] = {
         key: tuple(scale * each for each in value) if key in ("dpi", "resolution") else value
         for key, value in (like.tiff_tags if suffix(path) in TIFF_SUFFIXES else like.tags).items()
     }

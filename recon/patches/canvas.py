@@ -74,9 +74,9 @@ class Canvas:
         """The mean of ``(plane, y, x)`` maps over each of these patches."""
         frames = maps.detach().cpu().float().reshape(self.frames, -1, *self.shape).mean(1)
         means = functional.avg_pool2d(frames, (self.side, 1), 1)
-        means = functional.avg_pool2d(means, (1, self.side), 1).numpy()
+        means = functional.avg_pool2d(means, (1, self.side), 1)
         line, x = np.divmod(corners, self.pitch)
-        return means[line % self.frames, line // self.frames, x]  # type: ignore[no-any-return]
+        return means.numpy()[line % self.frames, line // self.frames, x]  # type: ignore[no-any-return]
 
     def cut(self, values: Array, members: Array, out: Array | None = None) -> Array:
         """The patches of laid ``values`` whose corners are ``(group, member)``."""

@@ -14,7 +14,7 @@ from snapcube.recon.priors.spec import PriorSpec
 from snapcube.recon.solvers import Prior
 from snapcube.sim.jit import Array
 
-# Denoises ``(group, member, value)`` in place, at these sigmas, and says how many components each keeps.
+# Denoises ``(group, member, value)`` in place, at these sigmas, and sets each group's rank.
 Clean = Callable[[Array, Array, Array], None]
 
 
@@ -29,9 +29,14 @@ class GroupPrior(PriorSpec, Grouping):
     rounds: Annotated[Whole, Field(ge=1, le=100)] = 1
     feedback: Annotated[Amount, Field(le=1)] = 0.1
     later: Positive = 0.54
+    thinning: Annotated[Positive, Field(le=1)] = 1.0  # the last round's share of the members
 
     def cleaner(self, canvas: Canvas, cube: Tensor, sigma: Tensor) -> Clean:
         raise NotImplementedError
+
+    def guide(self, cube: Tensor, sigma: Tensor) -> Tensor:
+        """The picture on which patches are matched."""
+        return cube
 
     def make(self) -> Prior:
         return self._denoised
@@ -60,7 +65,9 @@ class GroupPrior(PriorSpec, Grouping):
         clean, estimate = self.cleaner(canvas, cube, level), cube
         for index in range(self.rounds):
             noisy = estimate.lerp(cube, self.feedback) if index else cube
-            members = self.match(noisy, turn + index)
+            share = self.thinning ** (index / max(self.rounds - 1, 1))
+            fewer = self.model_copy(update={"members": max(1, round(share * self.members))})
+            members = fewer.match(self.guide(noisy, level), turn + index)
             if index or level.ndim:
                 left = canvas.at(level**2 - (cube - noisy) ** 2, members[:, 0])
                 sigmas = abs(left) ** 0.5 * (self.later if index else 1)

@@ -4,6 +4,8 @@ Most singular values of a group of patches shrink to zero. So Lanczos steps on i
 once they no longer find eigenvalues above the threshold, and only that small problem is solved.
 """
 
+from typing import Any
+
 import numpy as np
 
 from snapcube.sim.jit import Array, kernel
@@ -66,7 +68,7 @@ def _add_to_each(rows: Array, row: Array, factor: float) -> None:
 
 @kernel
 def _lanczos(
-    square: Array, floor: float, vectors: Array, diagonal: Array, beside: Array, factors: Array
+    square: Array, floor: Any, vectors: Array, diagonal: Array, beside: Array, factors: Array
 ) -> int:
     """Orthonormal ``vectors`` on which the matrix is tridiagonal. It returns how many there are.
 
@@ -107,6 +109,8 @@ def _lanczos(
                 known += splat(link) * load(vectors, x - span)
             store(vectors, x + span, load(vectors, x + span) - known)
         _orthogonalise(vectors, step + 1, factors)
+        if dot(vectors, at + span, vectors, at + span, span) < 1e-4 * value * value:
+            _orthogonalise(vectors, step + 1, factors)  # so much cancelled that once is too few
         pivot = value - floor - link * link / (pivot if pivot else tiny)
         beside[step] = link = np.sqrt(dot(vectors, at + span, vectors, at + span, span))
         left, idle = left - value, 0 if pivot > 0 else idle + 1
@@ -129,7 +133,7 @@ def _diagonalise(d: Array, e: Array, size: int, vectors: Array) -> None:
 
     ``d`` is the diagonal, and becomes the eigenvalues. ``e[i]`` links i and i + 1.
     """
-    span, last, small = vectors.shape[1], size - 1, np.float32(2e-5)
+    span, last, small = vectors.shape[1], size - 1, np.float32(2e-6)
     for _ in range(30 * size):
         while last > 0 and abs(e[last - 1]) <= small * (abs(d[last - 1]) + abs(d[last])):
             last -= 1

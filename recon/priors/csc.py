@@ -19,7 +19,7 @@ _PIXELS_A_CALL, _RIM = 600 * 600, 8
 
 
 class Spec(PriorSpec):
-    """The penalty and its ``beta`` are multiples of sigma. Each call takes ``steps`` of ADMM from zero."""
+    """The penalty and its ``beta`` are multiples of sigma. Each call starts ADMM from zero."""
 
     weights: Path | None = None
     strength: Positive = 2.05

@@ -150,7 +150,7 @@ class _Signals:
         pixels = rows.reshape(len(rows), -1, self.canvas.channels)
         return (pixels + self.stretch * pixels.mean(1, keepdims=True)).reshape(rows.shape)  # type: ignore[no-any-return]
 
-    def centre(self, patches: Array, members: Array) -> tuple[Array, Any, Array, Array]:
+    def centre(self, patches: Array, members: Array) -> tuple[Array, Any, Array, Any]:
         """Take out the means. With them come weights of at most one, the sigma that a weight of
         one stands for, and how many values are known."""
         size, weights = self.canvas.size, None

@@ -17,18 +17,27 @@ from snapcube.sim.jit import Array
 
 
 class Spec(GroupPrior):
-    """The members' codes are then drawn towards their mean, as if under ``pull`` times the noise."""
+    """The members' codes are drawn towards their mean, as if under ``pull`` times the noise."""
 
     weights: Path | None = None
     strength: Positive = 0.92
     members: Annotated[Whole, Field(ge=1, le=256)] = 16
     sparsity: Annotated[Whole, Field(ge=1, le=256)] = 40
     pull: Amount = 0.8
+    pilot: Annotated[Amount, Field(le=1)] = 0.0  # the share of a first denoising in the guide
     adapt: Annotated[Whole, Field(ge=0, le=1000)] = 0
 
     @classmethod
     def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
-        return {"stride": 2, "window": 48, "taper": 0.4, "adapt": 10}
+        return {
+            "stride": 2,
+            "window": 48,
+            "taper": 0.4,
+            "adapt": 10,
+            "pilot": 0.55,
+            "members": 22,
+            "strength": 0.965,
+        }
 
     def make(self) -> Prior:
         _, channels, side, _ = self._coder.model().atoms.shape
@@ -39,6 +48,12 @@ class Spec(GroupPrior):
                 "channels. Set 'patch', and not 'joint'."
             )
         return super().make()
+
+    def guide(self, cube: Tensor, sigma: Tensor) -> Tensor:
+        if not self.pilot:
+            return cube
+        first = dictionary.Spec(name="dictionary", weights=self.weights, stride=2).make()
+        return cube.lerp(first(cube, sigma), self.pilot)  # type: ignore[arg-type]
 
     def cleaner(self, canvas: Canvas, cube: Tensor, sigma: Tensor) -> Clean:
         pursuit = Pursuit(self._coder.atoms_for(canvas, cube, sigma))

@@ -28,6 +28,7 @@ class Spec(GroupPrior):
 
     def _clean(self, canvas: Canvas, groups: Array, sigmas: Array, ranks: Array) -> None:
         count, members, _ = groups.shape
+        groups -= (mean := groups.mean(1, keepdims=True))
         for rows, weight in zip((canvas.side, canvas.side**2), self.unfoldings, strict=False):
             if weight:
                 unfolded = aligned(count, rows, whole(members * canvas.size // rows))
@@ -35,7 +36,8 @@ class Spec(GroupPrior):
                 shrink_groups(unfolded, weight * rows**0.5 * sigmas**2, False, ranks)
                 _unfold(groups, canvas.size, unfolded, True)
         strengths = self.unfoldings[2] * min(members, canvas.size) ** 0.5 * sigmas**2
-        shrink_groups(groups, strengths.astype(np.float32), True, ranks)
+        shrink_groups(groups, strengths.astype(np.float32), False, ranks)
+        groups += mean
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Weighted nuclear norm minimisation on groups of similar patches (Gu, Zhang, Zuo and Feng 2014)."""
+"""Weighted nuclear norm minimisation on groups of similar patches (Gu et al. 2014)."""
 
 from typing import Any
 
@@ -26,11 +26,12 @@ class Spec(GroupPrior):
         return {
             "patch": patch,
             "stride": 3,
-            "members": 80,
+            "members": 100,
             "window": 64,
-            "rounds": 8,
-            "strength": 0.7,
-            "later": 0.5,
-            "feedback": 0.135,
-            "taper": 0.6,
+            "rounds": 9,
+            "thinning": 0.35,
+            "strength": 0.58,
+            "later": 0.6,
+            "feedback": 0.105,
+            "taper": 0.8,
         }

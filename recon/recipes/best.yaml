@@ -25,7 +25,7 @@ dd-cassi:
     sigma: {start: 0.035, stop: 0.019}
     rho: 0.0003
     noise: {sigma: 0.1, rho: 3}
-    subspace: {spectra: 10, colour: 1.1, decay: 0.3, learn: 0.95}
+    subspace: {spectra: 10, colour: 1.1, decay: 0.3, learn: 0.95, local_px: 128}
     prior: {name: wnnm, joint: true, patch: 8, stride: 7, members: 28}
   - *network
   - solver: gap
@@ -45,16 +45,24 @@ video:
   - {solver: video-network, views: 8}
   - solver: admm
     when: clean
-    steps: 30
+    steps: 24
     average: 0.5
     sigma: {start: 0.025, stop: 0.015}
     noise: &noise {sigma: 0.1, rho: 10}
     prior: &large {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
   - solver: admm
     when: clean
-    steps: 14
+    steps: 44
+    average: 0.3
+    keep: 0.5
+    sigma: {start: 0.055, stop: 0.018}
+    noise: *noise
+    prior: {name: wnnm, patch: 9, stride: 8, members: 72, window: 16, depth: 7}
+  - solver: admm
+    when: clean
+    steps: 8
     average: 0.7
-    keep: 0.4
+    keep: 0.6
     sigma: {start: 0.02, stop: 0.013}
     noise: *noise
     prior: {name: wnnm, patch: 7, stride: 7, members: 72, window: 24, depth: 4}

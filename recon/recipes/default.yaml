@@ -21,12 +21,23 @@ dd-cassi:
     subspace: {spectra: 12, colour: 1.2, decay: 0.3}
     prior: {name: guided, radius: 2, flatness: 0.008, edge: 0.0025, first: *tv}
   - solver: admm
-    steps: 32
+    steps: 24
+    keep: 0.3
     sigma: {start: 0.05, stop: 0.02}
     rho: 0.0008
     noise: {sigma: 0.1, rho: 3}
     subspace: {spectra: 12, colour: 2, decay: 0.6}
     prior: {name: guided, radius: 2, flatness: 0.008, edge: 0.0025, first: ffdnet}
-  - {solver: spectral-network, views: 4}
+  - solver: gap
+    momentum: 0.9
+    steps: 24
+    average: 0.3
+    keep: 0.2
+    sigma: {start: 0.009, stop: 0.005}
+    rho: 0.0003
+    noise: {sigma: 0.03, rho: 10}
+    subspace: {spectra: 10, colour: 0.85, decay: 0.3, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 7, stride: 7, members: 16, window: 16}
+  - {solver: spectral-network, views: 4, keep: 0.05}
 video:
   - {solver: video-network, views: 2}

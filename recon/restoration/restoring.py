@@ -148,7 +148,7 @@ class _Layout:
         if not isinstance(image, xr.DataArray):
             return array
         source = image.squeeze(drop=True) if self.coloured else image
-        sides = source.dims[:2] if self.channels_last else source.dims[-2:]
+        sides: tuple[Any, ...] = source.dims[:2] if self.channels_last else source.dims[-2:]
         coords = enlarged_coords(source, sides, self.scale)
         dims = ("band", *sides) if self.coloured else source.dims
         return xr.DataArray(array, coords, dims, image.name, image.attrs)

@@ -47,14 +47,29 @@ def omp(
     return csr_array(parts, (len(values), len(dictionary)))
 
 
-def ksvd(signals: ArrayLike, atoms: int, sparsity: int, rounds: int = 50, seed: int = 0) -> Array:
+def ksvd(
+    signals: ArrayLike,
+    atoms: int,
+    sparsity: int,
+    rounds: int = 50,
+    seed: int = 0,
+    start: ArrayLike | None = None,
+) -> Array:
     """``(atom, value)`` atoms of norm one, a few of which make each signal."""
     values = _matrix(signals, "signals")
     if not (0 < atoms <= min(len(values), 2**16) and sparsity > 0):
         raise InputError(f"{len(values)} signals cannot give {atoms} atoms, {sparsity} at a time.")
     dictionary, rng = Dictionary(1, 1, 2), np.random.default_rng(seed)
-    start = values[rng.choice(len(values), atoms, replace=False)]
-    dictionary.levels[0].data = torch.from_numpy(start)[:, None, None]
+    first = (
+        values[rng.choice(len(values), atoms, replace=False)]
+        if start is None
+        else _matrix(start, "atoms")
+    )
+    if first.shape != (atoms, values.shape[1]):
+        raise InputError(
+            f"the start is {size_text(first.shape)}. Give {atoms} atoms as long as the signals."
+        )
+    dictionary.levels[0].data = torch.tensor(first)[:, None, None]
     dictionary.channels, laid = values.shape[1], padded(values)
     for _ in range(rounds):
         dictionary.learn(laid, sparsity, np.zeros(len(values), np.float32))
@@ -75,6 +90,7 @@ def _matrix(given: ArrayLike, name: str) -> Array:
     values = np.require(given, np.float32, ["C", "W"])
     if values.ndim != 2 or not values.size or not np.isfinite(values.sum(dtype=np.float32)):
         raise InputError(
-            f"the {name} must be a finite 2-D array, but are {size_text(values.shape)}, or have NaN."
+            f"the {name} must be a finite 2-D array, but are {size_text(values.shape)}, or have "
+            "NaN."
         )
     return values

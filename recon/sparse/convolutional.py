@@ -36,16 +36,17 @@ class Filters(nn.Module):
 
     @property
     def atoms(self) -> Tensor:
-        """``(filter, 1, y, x)``, each with a norm of one."""
-        return functional.normalize(self.filters.flatten(1)).view_as(self.filters)
+        """``(filter, 1, y, x)``, each with a norm of one. The smooth part has the means."""
+        flat = self.filters.flatten(1)
+        return functional.normalize(flat - flat.mean(1, keepdim=True)).view_as(self.filters)
 
 
 @dataclass(frozen=True, eq=False)
 class Coder:
     """Minimises ``|s - l - sum d_k * z_k|^2 / 2 + penalty sum |z_k|_1`` for ``(n, y, x)`` images.
 
-    The smooth part l costs ``smoothness |grad l|^2 / 2``, and is zero if that is None. With a finite
-    ``beta``, each ``|z|`` becomes ``beta log(1 + |z| / beta)``, which spares large codes.
+    The smooth part l costs ``smoothness |grad l|^2 / 2``, and is zero if that is None. With a
+    finite ``beta``, each ``|z|`` becomes ``beta log(1 + |z| / beta)``, sparing large codes.
     """
 
     filters: Tensor  # (filter, 1, y, x)

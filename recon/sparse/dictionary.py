@@ -1,4 +1,4 @@
-"""A dictionary of patches, on one scale or several, and K-SVD (Aharon, Elad and Bruckstein 2006)."""
+"""A dictionary of patches, on one or more scales, and K-SVD (Aharon, Elad and Bruckstein 2006)."""
 
 import numpy as np
 import torch
@@ -99,7 +99,7 @@ def _cosines(count: int, side: int, channels: int) -> Tensor:
 
 
 def _uses(codes: Codes, first: int, atoms: Array, places: Array) -> tuple[Array, ...]:
-    """The uses of one level, atom by atom: where each atom's begin, and their signal, square, amount."""
+    """One level's uses, sorted by atom: the bounds, and each use's signal, square and amount."""
     own = codes.atoms - first
     used = np.arange(own.shape[1]) < codes.counts[:, None]
     used &= (own >= 0) & (own < len(atoms) * len(places))

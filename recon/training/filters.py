@@ -39,7 +39,7 @@ def filter_loss(model: Filters, crops: Tensor, penalty: float) -> tuple[Tensor, 
     atoms = model.atoms.cpu()
     coder = Coder(atoms.detach(), crops[:, 0], penalty, smoothness=5)
     coder.run(_STEPS)
-    inner = (..., *[slice(atoms.shape[-1] - 1, None)] * 2)
+    rim = atoms.shape[-1] - 1
     made = functional.conv2d(coder.codes(), atoms.transpose(0, 1).flip(2, 3))
-    detail = (crops - coder.parts()[1][:, None])[inner]
+    detail = (crops - coder.parts()[1][:, None])[..., rim:, rim:]
     return (made - detail).square().sum(), log_error(made, detail)[1]

@@ -17,7 +17,7 @@ from snapcube.recon.training.loop import Course, Lesson
 from snapcube.recon.training.pictures import Pictures
 from snapcube.sim.filtering import enlarged, shrunk
 
-BATCHES, BATCH, SIDE, PASSES = 48, 12, 28, 6
+BATCHES, BATCH, SIDE, PASSES = 48, 12, 28, 10
 _RHO = 0.1  # of the curvature
 
 
@@ -104,4 +104,4 @@ def _on_simplex(rows: Tensor) -> Tensor:
 
 
 def _in_ball(filters: Tensor) -> Tensor:
-    return filters / torch.linalg.vector_norm(filters, dim=(0, 2, 3), keepdim=True).clamp(min=1)
+    return filters / torch.linalg.vector_norm(filters, dim=(0, 2, 3), keepdim=True).clamp(min=1)  # type: ignore[no-any-return]

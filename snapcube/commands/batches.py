@@ -16,23 +16,17 @@ if TYPE_CHECKING:
 Output = Annotated[
     str, Option("--output", "-o", help="A .zarr store, or any format that convert writes.")
 ]
-Workers = Annotated[
-    int | None, Option(min=1, max=1024, metavar="N", help="Local workers; by default one a core.")
-]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask cluster.")]
 
 _MOST_NAMED = 50
 
 
 def simulate(
     scenes: Annotated[list[str], Argument(help="Files, folders of planes, or URLs.")],
-    instrument: Annotated[
-        str, Option("--instrument", "-i", help="A YAML file, or a shipped name.")
-    ],
+    instrument: options.NeededInstrument,
     output: Output,
     seed: options.Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     variable: options.Variable = None,
     plane_axis: options.PlaneAxis = None,
@@ -70,8 +64,8 @@ def reconstruct(
         Option(metavar="PIXELS", help="The side of a tile; by default, what fits --memory."),
     ] = None,
     memory: Annotated[int, Option(min=1, metavar="MB", help="For each worker's tile.")] = MEMORY_MB,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
     variable: options.Variable = None,

@@ -2,18 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from snapcube.commands import options
 from snapcube.commands.text import print_table, say
 from snapcube.cubes.errors import InputError
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from snapcube.cubes.files import Layout
 
 Peak = Annotated[
     float | None, Option(help="The scores' peak; by default the truth's largest value.")
@@ -48,11 +43,12 @@ def evaluate(
     from snapcube.cubes.files import Layout
     from snapcube.cubes.labelled import read_cube
     from snapcube.pipelines import evaluation
+    from snapcube.pipelines.inputs import read_scenes
 
     cube = read_cube(result, Layout())
     layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
     scores = evaluation.evaluate(
-        cube, _scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs), peak
+        cube, read_scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs), peak
     )
     if as_json:
         print(json.dumps(scores, indent=2))
@@ -78,13 +74,14 @@ def report(
     dtype: options.Dtype = None,
 ) -> None:
     """Write one self-contained web page about a result or a batch."""
+    from snapcube.pipelines.inputs import read_scenes
     from snapcube.pipelines.report import write_report
 
     layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
     write_report(
         result,
         output,
-        lambda planes, colour: _scenes(truth or [], layout, planes, colour),
+        lambda planes, colour: read_scenes(truth or [], layout, planes, colour),
         peak,
         overwrite=overwrite,
     )
@@ -158,17 +155,6 @@ def convert(
         overwrite=overwrite,
     )
     say(f"Wrote {written[0]}" + (f" and {len(written) - 1} more." if written[1:] else "."))
-
-
-def _scenes(
-    sources: list[str], layout: "Layout", planes: int, colour: bool
-) -> "list[xr.DataArray]":
-    from snapcube.cubes.labelled import read_cube
-    from snapcube.pipelines.inputs import expanded
-
-    return [
-        read_cube(each, layout, planes, colour=colour) for each in expanded(sources, scenes=True)[0]
-    ]
 
 
 def _print_scores(scores: dict[str, Any]) -> None:

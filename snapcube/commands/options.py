@@ -26,6 +26,13 @@ InstrumentName = Annotated[
         help="A YAML file, or a shipped name. Not needed if the file holds its own.",
     ),
 ]
+NeededInstrument = Annotated[
+    str, Option("--instrument", "-i", help="A YAML file, or a shipped name.")
+]
+Workers = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", help="Local workers; by default one a core.")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask cluster.")]
 RecipeName = Annotated[str, Option("--recipe", "-r", help="A shipped recipe, or a YAML file.")]
 PriorName = Annotated[
     str | None, Option(metavar="MODULE:NAME", help="Your own denoiser, as the prior.")

@@ -41,12 +41,6 @@ def test_tiles_leave_no_seams(rig, kind, axis, psnr):
         snapcube.reconstruct(snapshot, instrument, "fast", tile=side) for side in (None, 80)
     )
     assert tiled.sizes["tile"] == 4 and tiled["snapshot"].equals(whole["snapshot"])
-    # Each tile of fast fits its own basis, which moves the score either way. A short solve in a
-    # fixed basis looks no further than the halo.
-    assert psnr(tiled, scene) == pytest.approx(psnr(whole, scene), abs=0.5)
-    stage = {"solver": "gap", "steps": 10, "sigma": 0.01, "rho": 0.01}
-    fixed = {"stages": [{**stage, "subspace": {"fit": False}, "prior": "guided"}]}
-    whole, tiled = (snapcube.reconstruct(snapshot, instrument, fixed, tile=s) for s in (None, 80))
     assert psnr(tiled, scene) == pytest.approx(psnr(whole, scene), abs=0.1)
 
 

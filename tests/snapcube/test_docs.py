@@ -1,4 +1,6 @@
 import re
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +23,11 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
         load = snapcube.load_instrument if "kind" in read_settings(Path("a.yaml")) else load_recipe
         load("a.yaml")
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#:]+)\)", text))
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_runs_and_draws_its_picture(script, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script.name])
+    runpy.run_path(str(script))
+    (picture,) = Path().glob("*.png")
+    assert (ROOT / "docs" / picture.name).exists()

@@ -1,0 +1,1 @@
+"""Measure an instrument: from calibration frames, a white target, or ordinary snapshots."""

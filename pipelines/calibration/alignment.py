@@ -1,0 +1,198 @@
+"""Find where the mask and the spectrum really lie, from snapshots of unknown scenes.
+
+In a small block, a snapshot is a few smooth spectra seen through the mask. That model leaves the
+least unexplained when its mask is in the right place. Each block counts by the logarithm of what
+is left, so smooth blocks decide, and textured ones do no harm.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from snapcube.recon.statistics import cosines
+from snapcube.sim.instrument import Instrument
+from snapcube.sim.jit import Array
+from snapcube.sim.optics import Optics, mounted
+
+# The unknowns are in pixels: the mask's two offsets, the turn at its edge, the spectrum's stretch.
+_SIDE, _SPECTRA = 8, 5
+_SEARCHED, _REFINED = 48, 1200  # blocks
+_MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH = 3, 0.7, 0.065
+_CANDIDATES = 4
+_SIGNIFICANT = 7  # standard errors by which the best place must beat a wrong one
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Changes to the rows, columns, degrees and dispersion's scale, and their standard errors.
+
+    An error is infinite where the data say nothing, and NaN where there is nothing to find.
+    """
+
+    changes: Array
+    errors: Array
+    pixels: Array  # how far a unit of each moves the light
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    instrument: Instrument
+    y: Tensor  # (block, pixel)
+    x: Tensor
+    light: Tensor
+    seen: Tensor
+
+    def some(self, which: Tensor | slice) -> "_Blocks":
+        return replace(
+            self, y=self.y[which], x=self.x[which], light=self.light[which], seen=self.seen[which]
+        )
+
+    @cached_property
+    def optics(self) -> Optics:
+        return Optics(self.instrument.spec)
+
+    @cached_property
+    def units(self) -> Array:
+        """The pixels that one unit of each change amounts to, or zero if it does not apply."""
+        radius = max(self.instrument.camera.scene_shape) / 2
+        spread = float(np.ptp(self.optics.shifts)) if self.instrument.spec.dispersion else 0.0
+        moves = self.instrument.geometry.shears or len(self._masks) == 1
+        return np.array([1, 1, np.radians(radius), spread * moves])
+
+    def misfits(self, unknowns: Array, mode: str = "bicubic") -> Tensor:
+        """For each block, the logarithm of the variance that the model leaves."""
+        codes, soft = self._codes(torch.as_tensor(unknowns).float(), mode)
+        spectra = (
+            cosines(len(codes), _SPECTRA) * torch.from_numpy(self.optics.gains).float()[:, None]
+        )
+        terms = torch.einsum("pbn,pk->bnk", codes, spectra)
+        down, right = (v - v.mean(1, keepdim=True) for v in (self.y, self.x))
+        others = [terms[..., 0] * down, terms[..., 0] * right, down, right, torch.ones_like(down)]
+        if soft is not None:  # so that unknown blur does not draw the estimate between two pixels
+            others.append(torch.einsum("pbn,p->bn", soft, spectra[:, 0]))
+        terms = functional.normalize(
+            torch.cat([terms, torch.stack(others, 2)], 2) * self.seen[..., None], dim=1
+        ).double()
+        normal = terms.mT @ terms + 1e-7 * torch.eye(terms.shape[2])
+        light = self.light[..., None].double()
+        left = light - terms @ torch.linalg.solve(normal, terms.mT @ light)
+        return (left.square().mean((1, 2)) + 1e-5 * light.square().mean()).log()  # type: ignore[no-any-return]
+
+    @cached_property
+    def _masks(self) -> Tensor:
+        """``(layer, 2, y, x)``: the mask as it was built, and a blurred copy."""
+        assert self.instrument.mask is not None
+        given = torch.from_numpy(self.instrument.mask)
+        masks = self.optics.built(given[0] if self.instrument.spec.shots > 1 else given)
+        masks = masks.reshape(-1, 1, *masks.shape[-2:])
+        return torch.cat([masks, functional.avg_pool2d(masks, 3, 1, 1, count_include_pad=False)], 1)
+
+    def _codes(self, unknowns: Tensor, mode: str) -> tuple[Tensor, Tensor | None]:
+        """``(plane, block, pixel)``: how open the mask is where each pixel's light came through."""
+        spec, geometry, masks = self.instrument.spec, self.instrument.geometry, self._masks
+        changes = unknowns / torch.from_numpy(np.where(self.units, self.units, 1)).float()
+        lines, places = (self.x, self.y) if geometry.axis == "y" else (self.y, self.x)
+        rows, columns = masks.shape[-2:]
+        along, across = (
+            torch.from_numpy(each).float()[lines.long()].permute(2, 0, 1)
+            for each in self.optics.bends(columns if geometry.axis == "y" else rows)
+        )
+        shifts = torch.from_numpy(self.optics.shifts - self.optics.shifts.min()).float()
+        sign = -1 if geometry.shears else int(self.instrument.mask.ndim == 2 + (spec.shots > 1))  # type: ignore[union-attr]
+        lines, places = (
+            lines + sign * across,
+            places + sign * (along + changes[3] * shifts[:, None, None]),
+        )
+        length = rows if geometry.axis == "y" else columns
+        inside = (
+            ((places + 1).clamp(0, 1) * (length - places).clamp(0, 1)) if geometry.shears else 1
+        )
+        y, x = (places, lines) if geometry.axis == "y" else (lines, places)
+        offset = torch.tensor(spec.mask.offset_px) + changes[:2]
+        y, x = mounted(y, x, (rows, columns), offset, spec.mask.rotation_deg + changes[2])
+        grid = torch.stack([(2 * x + 1) / columns - 1, (2 * y + 1) / rows - 1], -1)
+        masks = masks if mode == "bicubic" else masks[:, :1]
+        codes = functional.grid_sample(
+            masks.expand(len(grid), -1, -1, -1), grid, mode, "border", False
+        )
+        return codes[:, 0] * inside, codes[:, 1] * inside if mode == "bicubic" else None
+
+
+def align(instrument: Instrument, lights: Sequence[Array]) -> Alignment:
+    """``lights`` are first shots, with the detector undone and NaN at unusable pixels."""
+    from scipy.optimize import minimize
+
+    blocks = _brightest(instrument, lights)
+    units = blocks.units
+    free = np.flatnonzero(units)
+    unknown = Alignment(np.zeros(4), np.where(units, np.inf, np.nan), units)
+    if len(blocks.y) < 12:
+        return unknown
+    reaches = np.array([_MOST_OFFSET, _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH]) * units
+    grid = np.array(
+        list(
+            product(
+                *(np.linspace(-r, r, 2 * min(int(np.ceil(r / 0.8 - 0.3)), 8) + 1) for r in reaches)
+            )
+        )
+    )
+    few = blocks.some(slice(0, len(blocks.y) // 2 + 6, max(1, len(blocks.y) // (2 * _SEARCHED))))
+    scores = np.array([float(few.misfits(point, "bilinear").mean()) for point in grid])
+
+    def refined(start: Array, chosen: _Blocks, steps: int) -> tuple[float, Array]:
+        def objective(values: Array) -> tuple[float, Array]:
+            traced = torch.from_numpy(values).requires_grad_()
+            (loss := chosen.misfits(traced).mean()).backward()  # type: ignore[arg-type]
+            return loss.item(), traced.grad.numpy() * (units > 0)  # type: ignore[union-attr]
+
+        bounds = np.stack([-reaches - 1, reaches + 1], 1)
+        found = minimize(
+            objective, start, jac=True, bounds=bounds, options={"maxfun": steps, "ftol": 1e-6}
+        )
+        return found.fun, found.x
+
+    more = blocks.some(slice(0, None, max(1, len(blocks.y) // 200)))
+    starts = [refined(grid[at], more, 10) for at in scores.argsort()[:_CANDIDATES]]
+    best = refined(min(starts, key=lambda each: each[0])[1], blocks, 20)[1]
+
+    here, step = blocks.misfits(best), 0.25 * np.eye(4)[free]
+    gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0])) - here
+    if gains.mean() < _SIGNIFICANT * gains.std() / len(gains) ** 0.5:
+        return unknown
+
+    def slopes(at: Array) -> Array:
+        return np.array(
+            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in step]
+        )
+
+    # The sandwich estimate of the covariance. A direction with no curvature is not determined.
+    curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in step])
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    inverse = vectors / values.clip(1e-9) @ vectors.T
+    errors = np.full(4, np.nan)
+    errors[free] = np.linalg.norm(inverse @ slopes(best), axis=1) / units[free]
+    return Alignment(best / np.where(units, units, 1), errors, units)
+
+
+def _brightest(instrument: Instrument, lights: Sequence[Array]) -> _Blocks:
+    """Blocks with light in them, the brightest first."""
+    stack = torch.from_numpy(np.stack(lights))
+    y, x = torch.meshgrid(*(torch.arange(n).float() for n in stack.shape[1:]), indexing="ij")
+    if min(y.shape) < _SIDE:
+        return _Blocks(instrument, *torch.zeros(4, 0, 1))
+    light, y, x = (
+        each.expand_as(stack).unfold(1, _SIDE, _SIDE).unfold(2, _SIDE, _SIDE).reshape(-1, _SIDE**2)
+        for each in (stack, y, x)
+    )
+    seen, light = light.isfinite().float(), light.nan_to_num(0, 0, 0)
+    level = light.median(1).values * (seen.mean(1) > 0.8) * (light.std(1) > 0)
+    order = level.argsort(descending=True, stable=True)[: int((level > 0.02 * level.max()).sum())]
+    order = order[: max(_REFINED, len(order) // 2)]
+    blocks = _Blocks(instrument, y, x, light / level.max().clamp(min=1e-30), seen)
+    return blocks.some(order[:: 1 + len(order) // (_REFINED + 1)])

@@ -1,0 +1,1 @@
+"""Design a binary mask: a tile that repeats over the aperture."""

@@ -1,0 +1,78 @@
+"""The tile that is designed: its size, its codes, and gradient steps that keep it binary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from snapcube.sim.geometry import Geometry
+
+Loss = Callable[[Tensor, int], Tensor]  # of the cells, at a step
+
+_ACROSS = 16  # cells of a 2-D mask's tile, across the dispersion
+_VIDEO_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Here the planes are displaced along x, whatever the instrument's axis."""
+
+    geometry: Geometry
+    share: float  # of the cells that are open
+    cell: int  # pixels a side
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """In layers and cells. With a period below the spread, two planes would share a code."""
+        geometry = self.geometry
+        if not geometry.step:
+            return geometry.planes, _VIDEO_SIDE, _VIDEO_SIDE
+        period = max(geometry.extent + abs(geometry.step), _ACROSS * self.cell)
+        return 1, _ACROSS, -(-period // self.cell)
+
+    @property
+    def shears(self) -> list[int]:
+        """How far each plane moves on the detector."""
+        return [int(offset) * self.geometry.shears for offset in self.geometry.offsets]
+
+    def codes(self, cells: Tensor) -> Tensor:
+        """``(plane, y, x)``: one period of each plane's code, as it lies on the detector."""
+        layers, geometry = (
+            cells.repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2),
+            self.geometry,
+        )
+        if not geometry.step:
+            return layers
+        sign = 1 if geometry.shears else -1
+        return torch.stack([layers[0].roll(sign * int(offset), 1) for offset in geometry.offsets])
+
+    def binary(self, scores: Tensor) -> Tensor:
+        """The cells that score highest are open, as many in each layer."""
+        ranks = scores.detach().flatten(1).argsort(1).argsort(1).view_as(scores)
+        count = scores[0].numel()
+        return (ranks >= count - max(1, round(self.share * count))).float()
+
+    def descend(
+        self,
+        loss: Loss,
+        scores: Tensor,
+        steps: int,
+        progress: Callable[[int], None],
+    ) -> Tensor:
+        """Lower ``loss(cells, step)``. The cells are grey at first, and harden as it goes."""
+        scores = scores.clone().requires_grad_()
+        optimiser = torch.optim.Adam([scores], betas=(0.9, 0.99))
+        for step in range(steps):
+            done = step / steps
+            optimiser.param_groups[0]["lr"] = 0.3 * (1 - done) + 0.01
+            edge = scores.detach().flatten(1).quantile(1 - self.share, 1)[:, None, None]
+            soft = torch.sigmoid((scores - edge) * (1 + 3 * done))
+            cells = soft + min(1, 1.5 * done) * (self.binary(scores) - soft).detach()
+            optimiser.zero_grad()
+            loss(cells, step).backward()
+            optimiser.step()
+            with torch.no_grad():
+                scores.sub_(edge).clamp_(-3, 3)
+            progress(step + 1)
+        return scores.detach()
