@@ -39,6 +39,14 @@ def save(data: xr.Dataset | xr.DataArray, path: Location, *, overwrite: bool = F
         else data.to_dataset(name=data.name if data.name == "snapshot" else "cube")
     )
     array, kind = main_array(dataset), suffix(path)
+    if (
+        "side_snapshot" in dataset
+        and "cube" not in dataset
+        and kind not in (".zarr", ".nc", ".png")
+    ):
+        raise InputError(
+            f"{path}: this format has no room for the side camera's picture. Use .zarr or .nc."
+        )
     parts = {str(path): dataset}
     if "capture" in array.dims and kind not in _HOLD_BATCHES:
         if kind in (".gif", ".mp4") and "frame" in array.dims:

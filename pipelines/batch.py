@@ -32,6 +32,7 @@ class Running:
     overwrite: bool = False
     memory_mb: int = MEMORY_MB
     progress: Progress = lambda done, total: None
+    most_workers: int | None = None  # local ones, unless their number is given
 
 
 @dataclass
@@ -85,6 +86,7 @@ def run_batch(
     jobs = {c.instrument: None for c in captures if c.instrument}
     tiles = {instrument: len(make_job(instrument).tiling) for instrument in jobs}
     tasks = sum(tiles[capture.instrument] for capture in captures if capture.instrument)
+    tasks = tasks if running.workers else min(tasks, running.most_workers or tasks)
     with (
         scheduler_for(running.scheduler, running.workers, tasks, running.memory_mb) as scheduler,
         _writing(store),

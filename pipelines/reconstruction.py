@@ -27,7 +27,7 @@ from snapcube.pipelines.tiles import Tile, Tiling, plan_tiles, samples, within
 from snapcube.pipelines.windows import Window
 from snapcube.recon.colour_video import ColourVideo
 from snapcube.recon.conditioning import Levels
-from snapcube.recon.devices import find_device
+from snapcube.recon.devices import find_device, this_threads
 from snapcube.recon.driver import Driver, Record
 from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
@@ -180,7 +180,11 @@ class Reconstruction:
         for term in terms:
             drivers.append(Driver(term.size, pulse, shared=shared.get(_CHARACTERS, ())))
             cubes.append(
-                method.solve(term.to(self.device), drivers[-1], self.instrument.spec.wavelengths)
+                method.solve(
+                    term.to(this_threads(self.device)),
+                    drivers[-1],
+                    self.instrument.spec.wavelengths,
+                )
             )
             drivers[-1].accept(cubes[-1])
         driver = max(drivers, key=lambda each: (each.stop == "unsettled", each.history[-1].change))

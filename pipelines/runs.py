@@ -17,7 +17,7 @@ from snapcube.pipelines.placement import remove
 from snapcube.pipelines.reconstruction import Reconstruction
 from snapcube.pipelines.simulation import Simulation
 from snapcube.pipelines.store import open_groups
-from snapcube.recon.devices import find_device
+from snapcube.recon.devices import device_count, find_device
 from snapcube.recon.method import choose_method
 from snapcube.recon.recipe import RecipeLike, load_recipe
 from snapcube.recon.solvers import Prior
@@ -71,6 +71,8 @@ def reconstruct_files(
         running or Running(),
     )
     where, memory_mb = find_device(device), running.memory_mb
+
+    running = replace(running, most_workers=device_count(where))
 
     def make_job(sized: Instrument) -> Job:
         return Reconstruction(

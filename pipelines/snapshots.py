@@ -76,8 +76,8 @@ def captures_in(
 
 
 def _capture_axis(array: xr.DataArray, instrument: Instrument, source: object) -> int:
-    if array.ndim == 4:
-        return 0
+    if array.ndim == 4:  # MATLAB has (row, column, shot, capture)
+        return 0 if array.shape[1] == instrument.spec.shots else 3
     if "band" in array.dims or "shot" in array.dims:
         raise InputError(
             f"has {len(array)} bands, colour channels or shots, but the instrument takes one grey "

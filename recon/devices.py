@@ -1,8 +1,29 @@
 """Choose the torch device."""
 
+import itertools
+import threading
+
 import torch
 
 from snapcube.cubes.errors import InputError
+
+_TURNS, _THREAD = itertools.count(), threading.local()
+
+
+def device_count(device: torch.device) -> int | None:
+    """How many GPUs the name stands for. Each is to have one worker."""
+    if device.type == "cpu":
+        return None
+    return torch.cuda.device_count() if device == torch.device("cuda") else 1
+
+
+def this_threads(device: torch.device) -> torch.device:
+    """Worker threads take the GPUs in turn, unless one was named."""
+    if device != torch.device("cuda") or threading.current_thread() is threading.main_thread():
+        return device
+    if not hasattr(_THREAD, "turn"):
+        _THREAD.turn = next(_TURNS)
+    return torch.device("cuda", _THREAD.turn % torch.cuda.device_count())
 
 
 def find_device(name: str | torch.device) -> torch.device:

@@ -126,7 +126,7 @@ def run_stages(
         before = estimate if stage.keep else None
         if isinstance(stage, Network):
             if stage.solver == "video-network" and not is_whole(data):
-                estimate = guide("gap-tv")
+                estimate = guide("gap-tv" if data.operator is data.operator.nominal else "admm-tv")
             cube = run_network(stage, data, estimate, wavelengths, driver)
             estimate, memories = Factored(None, cube), {}
         elif stage.subspace:

@@ -16,12 +16,14 @@ from snapcube.recon.networks.weights import bundled, trained
 from snapcube.recon.plain import exposures, is_whole, mended, without_optics
 from snapcube.recon.recipe import Network
 from snapcube.recon.solvers import Step
+from snapcube.recon.statistics import cosines
 from snapcube.recon.subspace import Factored
-from snapcube.sim.compound import Camera
+from snapcube.sim.compound import Camera, Compound
 from snapcube.sim.folded import expand
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.operator import CodedSum
 
+_LEAST_TRUST = 0.02
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
 
@@ -82,10 +84,25 @@ def _refined(
     driver: Driver,
 ) -> Tensor:
     """What to add to the estimate. No whole cube is held while the network runs."""
-    capture = Refinement.of(data, estimate.cube(), span)
+    capture, trust = Refinement.of(data, estimate.cube(), span), _trust(data.operator)
+    if trust < _LEAST_TRUST:
+        return estimate.coefficients.new_zeros(data.operator.cube_shape)
     change = _mean(_changes(stage, data.operator.nominal, capture, span), stage.views, driver)
-    trust = min(1, MOST_BANDS / len(capture.basis)) ** 2  # it fades beyond what it was trained on
     return expand(capture.basis * trust, change)
+
+
+def _trust(operator: Camera) -> float:
+    """The spectral network's correction fades for instruments unlike those that it was trained on.
+
+    It has seen no side camera, and no codes that vary as much with colour as filters make them.
+    """
+    if isinstance(operator, Compound) and operator.side is not None:
+        return 0.0
+    bands, rows, columns = operator.cube_shape
+    corner = operator.nominal.cropped(slice(0, min(rows, 64)), slice(0, min(columns, 64))).codes
+    energies = expand(cosines(bands, 4).T.to(corner), corner).square().sum((1, 2))
+    colour = float(energies[1:].sum() / (energies[0] + 1e-12))
+    return min(1, MOST_BANDS / bands) ** 2 / max(1, colour) ** 2
 
 
 def _mean(views: Iterator[Tensor], most: int, driver: Driver) -> Tensor:

@@ -1,6 +1,5 @@
 """The operator of any instrument that is more than a plain coded sum."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,10 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.sim.folded import fold
+from snapcube.sim.iterative import Map
 from snapcube.sim.operator import LEAST_RIDGE, CodedSum, Operator, checked
 from snapcube.sim.optical import Optical
-
-Map = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)

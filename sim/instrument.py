@@ -1,7 +1,9 @@
 """An instrument: its description, the arrays that were measured on it, and what follows."""
 
 import hashlib
+import html
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+import yaml
 from torch import Tensor
 
 from snapcube.cubes.errors import InputError, size_text
@@ -38,6 +41,14 @@ class Instrument:
     def __repr__(self) -> str:
         size = "any size" if self.mask is None else size_text(self.camera.scene_shape)
         return f"<Instrument {self.name}: {self.spec.kind}, {self.geometry.planes} planes, {size}>"
+
+    def _repr_html_(self) -> str:
+        settings = self.spec.model_dump(mode="json", exclude_defaults=True)
+        rows = (
+            f"<tr><th>{key}</th><td style='text-align: left'>{html.escape(_brief(value))}</td></tr>"
+            for key, value in settings.items()
+        )
+        return f"<table><caption>{html.escape(repr(self)[1:-1])}</caption>{''.join(rows)}</table>"
 
     @property
     def name(self) -> str:
@@ -195,6 +206,11 @@ def recorded_instrument(variables: Variables) -> Instrument | None:
     spec = validated(InstrumentSpec, json.loads(variables["mask"].attrs["instrument"]))
     frames = {key: np.array(variables[key], np.float32) for key in FRAMES if key in variables}
     return Instrument(spec, np.array(variables["mask"], np.float32), frames)
+
+
+def _brief(value: object) -> str:
+    text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True)
+    return textwrap.shorten(text.strip()[1:-1], 300)
 
 
 def _read_only(array: Array) -> Array:

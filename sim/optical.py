@@ -1,26 +1,18 @@
 """One exposure through real optics: motion, then the mask, then dispersion and blur."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from snapcube.sim.banded import banded_solver
-from snapcube.sim.iterative import largest_eigenvalue
+from snapcube.sim.iterative import Map
 from snapcube.sim.jit import Array, array, in_parallel, linear, suits_kernels
 from snapcube.sim.lanes import WIDTH, aligned, whole
-from snapcube.sim.operator import LEAST_RIDGE, CodedSum
+from snapcube.sim.operator import CodedSum
+from snapcube.sim.preconditioning import approximate_solver
 from snapcube.sim.spread_kernels import collect, spread
-
-Map = Callable[[Tensor], Tensor]
-
-_FLOOR = 0.12  # of the blur's power: the preconditioner sharpens no more than this allows
-_DIMMEST = 0.03  # of the mean of R: the preconditioner takes no pixel to be dimmer
-_MARGIN = 1.05  # for an eigenvalue that is approached from below
 
 
 @dataclass(frozen=True)
@@ -101,7 +93,7 @@ class Optical:
     def forward(self, cube: Tensor) -> Tensor:
         if self._suits_kernels(cube):
             return linear(self._by_kernel, self.adjoint, cube)
-        light = self._turn(self._moved(cube, False))
+        light = self.turn(self._moved(cube, False))
         if self.basis is not None:
             light = torch.einsum("pk,...kyx->...pyx", self.basis.to(cube), light)
         light, (top, left, rows, pitch) = light * self.masks.to(cube), self._frame
@@ -120,7 +112,7 @@ class Optical:
                 share = (light * (first * second)).flatten(-3)
                 out = out.index_add(-1, places + down * pitch + right, share)
         out = out.view(*out.shape[:-1], rows, pitch)
-        return self._turn(out[..., top : top + lines, left : left + length + self.extent])
+        return self.turn(out[..., top : top + lines, left : left + length + self.extent])
 
     def adjoint(self, snapshot: Tensor, onto: Tensor | None = None) -> Tensor:
         count = self.along.starts.shape[1] if self.basis is None else self.basis.shape[1]
@@ -129,33 +121,14 @@ class Optical:
         else:
             zeros = snapshot.new_zeros(*snapshot.shape[:-2], count, *self.nominal.scene_shape)
             with torch.enable_grad():
-                traced = torch.is_tensor(snapshot) and (
-                    snapshot.requires_grad or self.masks.requires_grad
-                )
+                traced = snapshot.requires_grad or self.masks.requires_grad
                 (cube,) = torch.autograd.grad(
                     self.forward(zeros.requires_grad_()), zeros, snapshot, create_graph=traced
                 )
         return cube if onto is None else cube.add_(onto)
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
-        """A symmetric P that is near ``(HH' + ridge I)^-1``, and scaled to stay below it.
-
-        The solvers converge with it as with the inverse. It is exact along a single disperser's
-        lines, and undoes the mean blur in any other direction.
-        """
-        least = max(float(ridge), LEAST_RIDGE * float(self.gram.mean()))
-        sharpen, gain = self._sharpener()
-        inner = self._unblurred_solver(seen, gain * least)
-
-        def guess(residual: Tensor) -> Tensor:
-            return seen * sharpen(inner(seen * sharpen(seen * residual)))
-
-        def normal(values: Tensor) -> Tensor:
-            return seen * self.forward(self.adjoint(values)) + least * values
-
-        with torch.no_grad():
-            scale = 1 / (_MARGIN * largest_eigenvalue(normal, guess, seen))
-        return lambda residual: guess(residual).mul_(scale)
+        return approximate_solver(self, seen, ridge)
 
     def cropped(self, rows: slice, columns: slice) -> "Optical":
         lines, span = (columns, rows) if self.turned else (rows, columns)
@@ -175,70 +148,6 @@ class Optical:
             else replace(self, masks=masks, nominal=self.nominal.to(device))
         )
 
-    def _unblurred_solver(self, seen: Tensor, ridge: float) -> Map:
-        if self.basis is None or not self.extent:
-            gram = self.gram
-            if self.basis is not None:
-                gains = torch.from_numpy(self.along.weights.sum(2)[0]).to(self.basis)
-                codes = torch.einsum(
-                    "pk,pyx->kyx",
-                    gains[:, None] * self.basis,
-                    self.masks.expand(len(gains), -1, -1),
-                )
-                gram = self._turn(codes.square().sum(0))
-            gain = seen / (gram.clamp(min=_DIMMEST * float(gram.mean())) + ridge)
-            return lambda residual: gain * residual
-        # Each tap along a line is a plane of its own, and those that share a mask and a place join.
-        lines, planes, taps = self.along.weights.shape
-        offsets = self.along.starts[..., None] + np.arange(taps)
-        which = np.arange(planes)[:, None].clip(max=len(self.masks) - 1)
-        lowest, span = int(offsets.min()), int(np.ptp(offsets)) + 1
-        keys, virtual = np.unique(which * span + offsets - lowest, return_inverse=True)
-        alike = not (np.ptp(offsets, axis=0).any() or np.ptp(self.along.weights, axis=0).any())
-        kept = 1 if alike else lines
-        mixing = np.zeros((kept, len(keys), planes), np.float32)
-        mixing[
-            np.arange(kept)[:, None, None],
-            virtual.reshape(offsets.shape)[:kept],
-            np.arange(planes)[:, None],
-        ] = self.along.weights[:kept]
-        spectra = torch.from_numpy(mixing).to(self.basis) @ self.basis
-        places = np.zeros((len(keys), 5), np.int64)
-        places[:, 0], places[:, 4] = np.divmod(keys, span)
-        margins = (-lowest, span - 1 + lowest - self.extent)
-        wide = CodedSum(self.masks.contiguous(), places, (lines, self.masks.shape[2]))
-        solve = banded_solver(
-            wide,
-            (spectra @ spectra.mT).squeeze(0),
-            functional.pad(self._turn(seen), margins),
-            ridge,
-        )
-        back = [-margin for margin in margins]
-        return lambda r: self._turn(
-            functional.pad(solve(functional.pad(self._turn(r), margins)), back)
-        )
-
-    def _sharpener(self) -> tuple[Map, float]:
-        """A short filter whose square undoes the blur's power, and that square's greatest gain."""
-        exact = self.basis is not None and self.extent
-        axes = [(self.across, -1 if self.turned else -2), (self.along, -2 if self.turned else -1)]
-        amounts = []
-        for taps, axis in axes[: 1 if exact else 2]:
-            frequencies = torch.linspace(0.05, 0.5, 10)
-            wanted = ((1 + _FLOOR) / (taps.power(frequencies) + _FLOOR)).sqrt() - 1
-            amount = float((wanted / (2 * (torch.pi * frequencies).sin()) ** 2).min())
-            amounts += [(axis, amount)] * (amount > 1e-3 and self.snapshot_shape[axis] > 1)
-
-        def sharpen(values: Tensor) -> Tensor:
-            for axis, amount in amounts:
-                steps, count = values.diff(dim=axis), values.shape[axis] - 1
-                values = values.clone()
-                values.narrow(axis, 0, count).sub_(steps, alpha=amount)
-                values.narrow(axis, 1, count).add_(steps, alpha=amount)
-            return values
-
-        return sharpen, float(np.prod([(1 + 4 * amount) ** 2 for _, amount in amounts]))
-
     def _suits_kernels(self, values: Tensor) -> bool:
         fixed = [self.masks] if self.basis is None else [self.masks, self.basis]
         plain = values.ndim == 3 and all(t.dtype == torch.float32 for t in (values, *fixed))
@@ -246,7 +155,7 @@ class Optical:
 
     def _by_kernel(self, cube: Tensor) -> Tensor:
         values, (top, left, rows, pitch), parts = (
-            array(self._turn(self._moved(cube, False))),
+            array(self.turn(self._moved(cube, False))),
             self._frame,
             {},
         )
@@ -266,9 +175,9 @@ class Optical:
     def _collected(self, count: int, snapshot: Tensor) -> Tensor:
         (top, left, rows, pitch), (lines, length) = self._frame, self.masks.shape[1:]
         framed, out = aligned(rows, pitch), np.zeros((count, lines, length), np.float32)
-        framed[top : top + lines, left : left + length + self.extent] = self._turn(snapshot).numpy()
+        framed[top : top + lines, left : left + length + self.extent] = self.turn(snapshot).numpy()
         in_parallel(collect, lines, self._work, framed, *self._tables, out)
-        return self._moved(self._turn(torch.from_numpy(out)), True).contiguous()
+        return self._moved(self.turn(torch.from_numpy(out)), True).contiguous()
 
     def _moved(self, cube: Tensor, back: bool) -> Tensor:
         """Smear the scene, which is taken to go on as it is at its edge; or the adjoint of that."""
@@ -284,7 +193,7 @@ class Optical:
                 out = out.add(cube.index_select(axis - 2, places), alpha=tap)
         return out
 
-    def _turn(self, values: Tensor) -> Tensor:
+    def turn(self, values: Tensor) -> Tensor:
         return values.mT if self.turned else values
 
     @property

@@ -34,8 +34,7 @@ def write_mat(dataset: xr.Dataset, path: Path) -> None:
     array = main_array(dataset)
     if array.nbytes >= _MOST_BYTES:
         raise InputError("a .mat file holds at most 2 GiB. Write NetCDF, which MATLAB also reads.")
-    order = [dim for dim in array.dims if dim not in ("capture", "band", "frame")]
-    order += [dim for dim in ("band", "frame", "capture") if dim in array.dims]
+    order = [*array.dims[-2:], *reversed(array.dims[:-2])]
     contents = {"cube" if array.name == "cube" else "meas": array.transpose(*order).values}
     if "wavelength" in array.coords:
         contents["wavelengths"] = array["wavelength"].values

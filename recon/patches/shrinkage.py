@@ -80,7 +80,7 @@ def _lanczos(
         left += square[i, i]
     tiny, pivot, link, idle, seed = _ROUNDING * left, np.float32(1), zero, 0, 1
     for step in range(size):
-        if not left > max(floor, tiny):  # all that remains is below the floor
+        if not (link > tiny or left > max(floor, tiny)):  # all that remains is below the floor
             return step
         at = step * span
         if link <= tiny:  # the first step, or the space so far is closed

@@ -22,15 +22,15 @@ class Spec(PriorSpec):
     """The penalty and its ``beta`` are multiples of sigma. Each call starts ADMM from zero."""
 
     weights: Path | None = None
-    strength: Positive = 2.05
-    smoothness: Positive = 3.0
-    beta: Positive = 4.0
-    rho: Positive = 20.0
-    steps: Annotated[Whole, Field(ge=1, le=10_000)] = 8
+    strength: Positive = 2.0
+    smoothness: Positive = 8.0
+    beta: Positive = 7.5
+    rho: Positive = 1.9
+    steps: Annotated[Whole, Field(ge=1, le=10_000)] = 5
 
     @classmethod
     def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
-        return {"steps": 25}
+        return {"steps": 25, "strength": 3.4, "smoothness": 3.5, "rho": 6.3, "beta": 3.2}
 
     def make(self) -> Prior:
         path = self.weights or bundled("csc")

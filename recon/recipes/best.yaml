@@ -19,24 +19,24 @@ sd-cassi:
   - *network
 dd-cassi:
   - solver: admm
-    steps: 90
+    steps: 80
     average: 0.5
-    keep: 0.3
-    sigma: {start: 0.035, stop: 0.019}
+    keep: 0.29
+    sigma: {start: 0.039, stop: 0.028}
     rho: 0.0003
     noise: {sigma: 0.1, rho: 3}
-    subspace: {spectra: 10, colour: 1.1, decay: 0.3, learn: 0.95, local_px: 128}
+    subspace: {spectra: 12, colour: 1.35, decay: 0.3, learn: 0.95, local_px: 128}
     prior: {name: wnnm, joint: true, patch: 8, stride: 7, members: 28}
   - *network
   - solver: gap
     momentum: 0.92
     steps: 70
     average: 0.4
-    keep: 0.25
-    sigma: {start: 0.0085, stop: 0.005}
+    keep: 0.21
+    sigma: {start: 0.0058, stop: 0.0033}
     rho: 0.0003
     noise: {sigma: 0.03, rho: 10}
-    subspace: {spectra: 12, colour: 0.85, decay: 0.3, learn: 0.95}
+    subspace: {spectra: 16, colour: 0.92, decay: 0.3, learn: 0.95}
     prior: {name: wnnm, joint: true, patch: 6, stride: 6, members: 32}
   - *network
 

@@ -1,4 +1,4 @@
-description: An unfolded network. For spectra it refines the result of fast.
+description: An unfolded network. For spectra it and a little low rank refine the result of fast.
 for_own_prior: pnp
 follows: fast
 # For spectra, a stage with more spectral detail than fast has time for comes first.
@@ -11,7 +11,18 @@ sd-cassi:
     noise: {sigma: 0.06, rho: 20}
     subspace: {spectra: 12, colour: 1, decay: 0.8}
     prior: {name: guided, radius: 2, flatness: 0.008, edge: 0.005, steepest: 20, first: &tv {name: tv, sweeps: 1, smoothing: 0.08}}
-  - {solver: spectral-network, views: 2}
+  - {solver: spectral-network}
+  - solver: gap
+    momentum: 0.85
+    steps: 22
+    average: 0.3
+    keep: 0.25
+    sigma: {start: 0.012, stop: 0.005}
+    rho: 0.00065
+    noise: {sigma: 0.107, rho: 14}
+    subspace: {spectra: 12, colour: 0.35, decay: 0.6, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 7, stride: 7, members: 20, window: 16}
+  - {solver: spectral-network, views: 2, keep: 0.4}
 dd-cassi:
   - solver: admm
     steps: 30

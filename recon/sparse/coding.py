@@ -12,6 +12,8 @@ from snapcube.recon.sparse.pursuit import Pursuit
 from snapcube.sim.jit import Array
 from snapcube.sim.lanes import aligned, whole
 
+MOST_ATOMS = 2**14  # their Gram matrix then takes 1 GiB
+
 
 def omp(
     atoms: ArrayLike,
@@ -32,6 +34,10 @@ def omp(
         raise InputError(
             f"the atoms are {size_text(dictionary.shape)}, the signals {size_text(values.shape)}, "
             f"and the sparsity {sparsity}. Give rows of one length, and at least one atom a signal."
+        )
+    if len(dictionary) > MOST_ATOMS:
+        raise InputError(
+            f"{len(dictionary):,} atoms are past the limit of {MOST_ATOMS:,}. Use fewer."
         )
     trust = None if weights is None else _matrix(weights, "weights")
     if trust is not None and (trust.shape != values.shape or trust.min() < 0):
@@ -57,7 +63,7 @@ def ksvd(
 ) -> Array:
     """``(atom, value)`` atoms of norm one, a few of which make each signal."""
     values = _matrix(signals, "signals")
-    if not (0 < atoms <= min(len(values), 2**16) and sparsity > 0):
+    if not (0 < atoms <= min(len(values), MOST_ATOMS) and sparsity > 0):
         raise InputError(f"{len(values)} signals cannot give {atoms} atoms, {sparsity} at a time.")
     dictionary, rng = Dictionary(1, 1, 2), np.random.default_rng(seed)
     first = (

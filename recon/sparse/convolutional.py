@@ -36,9 +36,8 @@ class Filters(nn.Module):
 
     @property
     def atoms(self) -> Tensor:
-        """``(filter, 1, y, x)``, each with a norm of one. The smooth part has the means."""
-        flat = self.filters.flatten(1)
-        return functional.normalize(flat - flat.mean(1, keepdim=True)).view_as(self.filters)
+        """``(filter, 1, y, x)``, each with a norm of one."""
+        return functional.normalize(self.filters.flatten(1)).view_as(self.filters)
 
 
 @dataclass(frozen=True, eq=False)

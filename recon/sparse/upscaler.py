@@ -31,6 +31,12 @@ class Upscaler(Filters):
         count, _, side, _ = state["filters"].shape
         return cls(count, side)
 
+    @property
+    def atoms(self) -> Tensor:
+        """Free to have a mean, most of these small filters would learn nothing else."""
+        flat = self.filters.flatten(1)
+        return functional.normalize(flat - flat.mean(1, keepdim=True)).view_as(self.filters)
+
     def codes(self, images: Tensor) -> Tensor:
         """Those that bear on the ``(n, 1, y, x)`` images, which are first extended."""
         side, rim = self.filters.shape[-1], 8

@@ -11,6 +11,7 @@ from snapcube.commands.text import say
 from snapcube.cubes.defaults import MEMORY_MB
 
 if TYPE_CHECKING:
+    from snapcube.cubes.files import Layout
     from snapcube.pipelines.batch import Progress, Summary
 
 Output = Annotated[
@@ -20,7 +21,9 @@ Output = Annotated[
 _MOST_NAMED = 50
 
 
+@options.with_layout
 def simulate(
+    layout: "Layout",
     scenes: Annotated[list[str], Argument(help="Files, folders of planes, or URLs.")],
     instrument: options.NeededInstrument,
     output: Output,
@@ -28,17 +31,11 @@ def simulate(
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Make the snapshots that an instrument would take of scenes."""
     from snapcube.pipelines.batch import Running
     from snapcube.pipelines.runs import simulate_files
 
-    layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
     _run(
         "Simulating",
         lambda progress: simulate_files(
@@ -52,7 +49,9 @@ def simulate(
     )
 
 
+@options.with_layout
 def reconstruct(
+    layout: "Layout",
     snapshots: Annotated[list[str], Argument(help="Files, folders of them, or URLs.")],
     output: Output,
     instrument: options.InstrumentName = None,
@@ -68,22 +67,12 @@ def reconstruct(
     scheduler: options.Scheduler = None,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: Annotated[
-        str | None, Option(metavar="NM", help="Makes a .mat file's own instrument spectral.")
-    ] = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Unfold snapshots into cubes. The same command resumes, and takes in new captures."""
     from snapcube.pipelines.batch import Running
     from snapcube.pipelines.runs import reconstruct_files
 
-    layout, own = (
-        options.layout(variable, plane_axis, wavelengths, shape, dtype),
-        options.imported_prior(prior),
-    )
+    own = options.imported_prior(prior)
 
     def job(progress: "Progress") -> "Summary":
         running = Running(workers, scheduler, overwrite, memory, progress)

@@ -1,7 +1,7 @@
 """``snapcube check``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,8 +9,13 @@ from snapcube.commands import options
 from snapcube.commands.text import plain, say
 from snapcube.cubes.errors import InputError
 
+if TYPE_CHECKING:
+    from snapcube.cubes.files import Layout
 
+
+@options.with_layout
 def check(
+    layout: "Layout",
     snapshot: Annotated[str | None, Argument(help="By default, one is simulated.")] = None,
     instrument: options.InstrumentName = None,
     recipe: options.RecipeName = "certified",
@@ -22,10 +27,6 @@ def check(
     ] = None,
     overwrite: options.Overwrite = False,
     device: options.Device = "cpu",
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Say whether a recipe contracts and converges on an instrument."""
     import hashlib
@@ -40,7 +41,7 @@ def check(
         check_new_file(path, [path.suffix], overwrite)
     loaded, data = load_instrument(instrument) if instrument else None, None
     if snapshot:
-        reader = Reader(False, options.layout(variable, plane_axis, None, shape, dtype), loaded)
+        reader = Reader(False, layout, loaded)
         loaded, data = reader.parts(snapshot)[0][0].instrument, reader.data(snapshot, 0)
     if loaded is None:
         raise InputError("there is nothing to check. Give an instrument with -i.")

@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from snapcube.commands import options
 from snapcube.commands.text import print_table, say
 from snapcube.cubes.errors import InputError
+
+if TYPE_CHECKING:
+    from snapcube.cubes.files import Layout
 
 Peak = Annotated[
     float | None, Option(help="The scores' peak; by default the truth's largest value.")
@@ -26,18 +29,15 @@ def demo(
     say(f"Wrote {picture}.")
 
 
+@options.with_layout
 def evaluate(
+    layout: "Layout",
     result: str,
     truth: Annotated[
         list[str], Argument(help="The scenes, in the order in which they were simulated.")
     ],
     as_json: options.Json = False,
     peak: Peak = None,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Score a result against the truth: PSNR, SSIM and spectral angle."""
     from snapcube.cubes.files import Layout
@@ -46,7 +46,6 @@ def evaluate(
     from snapcube.pipelines.inputs import read_scenes
 
     cube = read_cube(result, Layout())
-    layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
     scores = evaluation.evaluate(
         cube, read_scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs), peak
     )
@@ -59,7 +58,9 @@ def evaluate(
         raise Exit(1)
 
 
+@options.with_layout
 def report(
+    layout: "Layout",
     result: str,
     output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
     truth: Annotated[
@@ -67,17 +68,11 @@ def report(
     ] = None,
     peak: Peak = None,
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Write one self-contained web page about a result or a batch."""
     from snapcube.pipelines.inputs import read_scenes
     from snapcube.pipelines.report import write_report
 
-    layout = options.layout(variable, plane_axis, wavelengths, shape, dtype)
     write_report(
         result,
         output,
@@ -88,7 +83,9 @@ def report(
     say(f"Wrote {output}.")
 
 
+@options.with_layout
 def info(
+    layout: "Layout",
     source: Annotated[
         str | None, Argument(help="An instrument or a data file. With none, lists what is shipped.")
     ] = None,
@@ -97,8 +94,6 @@ def info(
         Path | None, Option("--output", "-o", help="Draw the instrument in this .png file.")
     ] = None,
     overwrite: options.Overwrite = False,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Describe and draw an instrument, or list a file's arrays."""
     from snapcube.cubes.files import read_variables
@@ -116,7 +111,7 @@ def info(
     if output:
         check_new_file(output, (".png", ".svg", ".pdf"), overwrite)
     if exists(source) and suffix(source) not in (".yaml", ".yml", ".json"):
-        variables = read_variables(source, options.layout(None, None, None, shape, dtype))
+        variables = read_variables(source, layout)
         print_table(describing.describe_variables(variables))
         if not output and not holds_instrument(variables):
             return
@@ -130,18 +125,15 @@ def info(
         say(f"Wrote {output}.")
 
 
+@options.with_layout
 def convert(
+    layout: "Layout",
     source: str,
     target: Annotated[
         str | None, Argument(help=".zarr .nc .mat .npy .hdr .tif .png .gif or .mp4")
     ] = None,
     output: Annotated[str | None, Option("--output", "-o", help="The same as TARGET.")] = None,
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Write a cube, a capture or a result in another format."""
     from snapcube.cubes.export import convert_file
@@ -151,7 +143,7 @@ def convert(
     written = convert_file(
         source,
         target or output or "",
-        options.layout(variable, plane_axis, wavelengths, shape, dtype),
+        layout,
         overwrite=overwrite,
     )
     say(f"Wrote {written[0]}" + (f" and {len(written) - 1} more." if written[1:] else "."))

@@ -11,6 +11,7 @@ from snapcube.commands.text import print_table, say
 from snapcube.cubes.errors import InputError
 
 if TYPE_CHECKING:
+    from snapcube.cubes.files import Layout
     from snapcube.sim.instrument import Instrument
 
 Scenes = Annotated[list[str], Argument(help="Files, or folders of them.")]
@@ -20,7 +21,9 @@ Frame = Annotated[str | None, Option(metavar="FILE", help="A frame, or a stack t
 _MOST_SHOWN = 20
 
 
+@options.with_layout
 def sweep(
+    layout: "Layout",
     scenes: Scenes,
     instrument: options.NeededInstrument,
     output: Annotated[Path, Option("--output", "-o", help="A folder for the result and plots.")],
@@ -35,11 +38,6 @@ def sweep(
     recipe: options.RecipeName = "default",
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Rank the values of instrument keys, or find tolerances. The same command resumes."""
     from snapcube.cubes.settings import parse_value
@@ -53,7 +51,7 @@ def sweep(
 
     ranking.check_folder(output)
     base = load_instrument(instrument)
-    cubes = _scenes(scenes, base, variable, plane_axis, wavelengths, shape, dtype)
+    cubes = _scenes(scenes, base, layout)
     with progress_bar("Sweeping") as show:
         result = sweeps.sweep(
             cubes,
@@ -83,7 +81,9 @@ def sweep(
         raise Exit(1)
 
 
+@options.with_layout
 def design(
+    layout: "Layout",
     scenes: Scenes,
     instrument: options.NeededInstrument,
     output: NewInstrument,
@@ -95,11 +95,6 @@ def design(
     steps: Annotated[int | None, Option(min=1, help="More take longer, and gain a little.")] = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Design a binary mask for scenes like these, and write the instrument that has it."""
     from snapcube.pipelines.design import designing
@@ -108,7 +103,7 @@ def design(
 
     check_instrument_target(output, overwrite)
     base = load_instrument(instrument)
-    cubes = _scenes(scenes, base, variable, plane_axis, wavelengths, shape, dtype)
+    cubes = _scenes(scenes, base, layout)
     with progress_bar("Designing") as show:
         designed = designing.design(
             cubes,
@@ -124,7 +119,9 @@ def design(
     say(f"Wrote {output}.")
 
 
+@options.with_layout
 def calibrate(
+    layout: "Layout",
     instrument: options.NeededInstrument,
     output: NewInstrument,
     snapshots: Annotated[
@@ -140,10 +137,6 @@ def calibrate(
         str | None, Option(metavar="FILE", help="A white target, so that results are reflectance.")
     ] = None,
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Correct an instrument by calibration frames, by ordinary snapshots, or by both."""
     from snapcube.cubes.files import read_variables
@@ -155,12 +148,12 @@ def calibrate(
     from snapcube.sim.schema import ArrayFile
 
     check_instrument_target(output, overwrite)
-    layout, lines = options.layout(variable, plane_axis, None, shape, dtype), {}
+    lines = {}
 
     def frame(path: str | None, usual: str) -> Any:
         size = layout.shape and layout.shape[-2:]
         return path and read_frame(
-            Path(path), ArrayFile.model_construct(file=path, shape=size, dtype=dtype), usual
+            Path(path), ArrayFile.model_construct(file=path, shape=size, dtype=layout.dtype), usual
         )
 
     for text, path in options.pairs(line, "--line").items():
@@ -184,8 +177,8 @@ def calibrate(
     say(f"Wrote {output}.")
 
 
-def _scenes(sources: list[str], instrument: "Instrument", *layout: Any) -> list[Any]:
+def _scenes(sources: list[str], instrument: "Instrument", layout: "Layout") -> list[Any]:
     from snapcube.pipelines.inputs import read_scenes
 
     planes, colour = instrument.geometry.planes, bool(instrument.spec.bayer)
-    return read_scenes(sources, options.layout(*layout), planes, colour)
+    return read_scenes(sources, layout, planes, colour)

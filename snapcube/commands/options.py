@@ -1,17 +1,19 @@
 """Options that several commands take."""
 
+import inspect
 import re
 import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from snapcube.cubes.errors import InputError
 
 if TYPE_CHECKING:
-    from snapcube.cubes.files import Layout
     from snapcube.recon.solvers import Prior
 
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
@@ -39,35 +41,41 @@ PriorName = Annotated[
 ]
 Weights = Annotated[Path | None, Option(help="A weights file, in place of the bundled one.")]
 
-Variable = Annotated[str | None, Option(help="The array to read, if a file holds several.")]
-PlaneAxis = Annotated[
-    int | None, Option(min=-3, max=2, help="The axis that counts planes or snapshots.")
-]
-Wavelengths = Annotated[
-    str | None, Option(metavar="NM", help="The scene's: FIRST:LAST, a list, or a text file.")
-]
-Shape = Annotated[str | None, Option(metavar="ROWS,COLUMNS", help="Of raw frames.")]
-Dtype = Annotated[str | None, Option(help="Of raw frames, such as uint16.")]
+_LAYOUT = {
+    "variable": Annotated[str | None, Option(help="The array to read, if a file holds several.")],
+    "plane_axis": Annotated[
+        int | None, Option(min=-3, max=2, help="The axis that counts planes or snapshots.")
+    ],
+    "wavelengths": Annotated[
+        str | None, Option(metavar="NM", help="Of the planes: FIRST:LAST, a list, or a text file.")
+    ],
+    "shape": Annotated[str | None, Option(metavar="ROWS,COLUMNS", help="Of raw frames.")],
+    "dtype": Annotated[str | None, Option(help="Of raw frames, such as uint16.")],
+}
 
 
-def layout(
-    variable: str | None,
-    plane_axis: int | None,
-    wavelengths: str | None,
-    shape: str | None,
-    dtype: str | None,
-) -> "Layout":
-    from snapcube.cubes.files import Layout
+def with_layout(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that settle what a file leaves open, as its ``layout``."""
 
+    @wraps(command)
+    def run(**given: Any) -> None:
+        from snapcube.cubes.files import Layout
+
+        keys = {key: given.pop(key) for key in _LAYOUT}
+        command(Layout(**keys | {"shape": _sides(keys["shape"])}), **given)
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(k, keyword, default=None, annotation=v) for k, v in _LAYOUT.items()]
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return run
+
+
+def _sides(shape: str | None) -> list[int] | None:
     if shape is not None and not re.fullmatch(r"\d{1,9}(\s*[,xX ]\s*\d{1,9}){1,2}", shape.strip()):
         raise InputError(f"--shape {shape}: write rows and columns, as in 512,640.")
-    return Layout(
-        variable,
-        plane_axis,
-        wavelengths,
-        [*map(int, re.findall(r"\d+", shape))] if shape else None,
-        dtype,
-    )
+    return [*map(int, re.findall(r"\d+", shape))] if shape else None
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:

@@ -1,12 +1,15 @@
 """``snapcube restore``."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from snapcube.commands import options
 from snapcube.commands.text import say
+
+if TYPE_CHECKING:
+    from snapcube.cubes.files import Layout
 
 
 class Task(StrEnum):
@@ -17,7 +20,9 @@ class Task(StrEnum):
     UPSCALE = "upscale"
 
 
+@options.with_layout
 def restore(
+    layout: "Layout",
     task: Annotated[Task, Argument(case_sensitive=False)],
     source: Annotated[str, Argument(help="A grey or colour picture, or a cube.")],
     output: Annotated[str, Option("--output", "-o", help="It keeps the bit depth and metadata.")],
@@ -41,11 +46,6 @@ def restore(
     weights: options.Weights = None,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
-    variable: options.Variable = None,
-    plane_axis: options.PlaneAxis = None,
-    wavelengths: options.Wavelengths = None,
-    shape: options.Shape = None,
-    dtype: options.Dtype = None,
 ) -> None:
     """Denoise, inpaint, demosaic, deblur or upscale a picture or a cube."""
     from snapcube.cubes.settings import parse_value
@@ -56,7 +56,7 @@ def restore(
         source,
         output,
         task.value,
-        options.layout(variable, plane_axis, wavelengths, shape, dtype),
+        layout,
         overwrite,
         prior=options.imported_prior(prior) if own else parse_value(prior, "--prior"),
         sigma=sigma,

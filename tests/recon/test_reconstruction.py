@@ -1,3 +1,5 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import snapcube
 from snapcube.cubes.quality import Quality
 from snapcube.cubes.synthetic import still_life
 from snapcube.recon.data import DataTerm
+from snapcube.recon.devices import device_count, this_threads
 from snapcube.recon.driver import Driver
 from snapcube.recon.recipe import load_recipe, shipped_recipes
 from snapcube.recon.solvers import Step, admm
@@ -203,6 +206,18 @@ def test_a_reconstruction_can_be_differentiated(rig, kind):
     cube = run_stages(data, load_recipe("fast"), Driver(data.size), kind).cube()
     (cube - torch.from_numpy(scene.values)).square().sum().backward()
     assert y.grad.isfinite().all() and y.grad.any()
+
+
+def test_each_worker_thread_keeps_to_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    together = threading.Barrier(3)
+
+    def used(_):
+        together.wait(10)
+        return {this_threads(torch.device("cuda")).index for _ in range(2)}
+
+    with ThreadPoolExecutor(device_count(torch.device("cuda"))) as pool:
+        assert sorted(map(tuple, pool.map(used, range(3)))) == [(0,), (1,), (2,)]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -57,7 +57,7 @@ def test_a_file_as_people_type_it_equals_a_clean_one(old, new):
         ("name: lab", "KIND: video", "line 2: the key 'kind' is repeated"),
         ("0.5", "1.5", "mask.open: should be less than or equal to 1"),
         ("0.5", "true", "mask.open: should be a number"),
-        ("per_band: 2", "per_band: 1.5", "pixels_per_band: should be a valid integer"),
+        ("per_band: 2", "per_band: 300", "pixels_per_band: should be from -256 to 256"),
         ("450, 500", "450,5, 500,5", "write decimals with a point"),
         ("[450, 500, 600]", "{start: 450, stop: 600}", "'wavelengths_nm.count' is missing"),
         ("name: lab", "frames: 8", "'frames' has no meaning"),

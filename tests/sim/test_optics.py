@@ -238,7 +238,7 @@ def test_a_bayer_camera_gives_colour_video(cli, psnr, blur):
     video = moving_life(4, (48, 58)).values[:, None] * np.array([1, 0.7, 0.4], "f4")[:, None, None]
     operator, y = instrument.for_scene((48, 58)).operator, torch.rand(48, 58)
     assert float((operator.forward(torch.tensor(video)) * y).sum()) == pytest.approx(
-        float((operator.adjoint(y) * video).sum()), rel=1e-5
+        float((operator.adjoint(y).numpy() * video).sum()), rel=1e-5
     )
     snapcube.save_instrument(instrument, "i.yaml"), np.save("v.npy", np.moveaxis(video, 1, 3))
     assert cli("simulate", "v.npy", "-i", "i.yaml", "-o", "y.zarr")[0] == 0
@@ -278,6 +278,7 @@ def test_a_finer_simulation_keeps_the_light_but_not_the_model(kind):
         '\ufeffSensor X\r\n\r\n"Wavelength, nm";"QE"\r\n700;0,9\r\n400;0,3\r\n;\r\n',
         "# um\n0.4\t30%\n0.7\t90 %",
         'nm,qe\n400,"0,3"\n700,"0,9",\n',
+        "2024 data sheet\nnm,part,qe\n400,a,0.3\n700,b,0.9",
         "400   .3\n700  9e-1\n",
     ],
 )
@@ -289,6 +290,26 @@ def test_a_curve_reads_as_people_save_it_and_travels_with_the_capture(text):
     Path("qe.csv").unlink(), snapcube.save(capture, "y.zarr")
     curve = snapcube.load_instrument("y.zarr").spec.optics.quantum_efficiency
     np.testing.assert_allclose(curve.at(np.array([400, 550])), [0.3, 0.6])
+
+
+@pytest.mark.parametrize("row", ["300,n/a", "300,", "300,0,5", "300,about 0.5"])
+def test_a_bad_first_row_is_not_taken_for_a_title(row):
+    Path("qe.csv").write_text(f"nm,qe\n{row}\n400,0.3\n700,0.9\n")
+    with pytest.raises(snapcube.InputError, match=r"qe\.csv: line [23]"):
+        built("dd-cassi", {"optics.quantum_efficiency": "qe.csv"})
+
+
+@pytest.mark.parametrize("changes", [{"side_camera": "rgb"}, {"mask.filters": 4}], ids=str)
+@pytest.mark.parametrize("kind", ["sd-cassi", "dd-cassi"])
+def test_default_does_no_harm_where_its_network_was_not_trained(rig, psnr, kind, changes):
+    instrument, scene, _ = rig(
+        kind, (64, 64), wavelengths_nm={"start": 450, "stop": 650, "count": 28}
+    )
+    capture = snapcube.simulate(scene, snapcube.varied(instrument, changes))
+    fast, default = (
+        psnr(snapcube.reconstruct(capture, recipe=r), scene) for r in ("fast", "default")
+    )
+    assert default > fast - 0.2
 
 
 @pytest.mark.parametrize(
@@ -317,3 +338,21 @@ def test_a_curve_reads_as_people_save_it_and_travels_with_the_capture(text):
 def test_impossible_optics_are_refused_by_their_key(changes, cause):
     with pytest.raises(snapcube.InputError, match=cause):
         built("sd-cassi", changes)
+
+
+def test_an_instrument_shows_in_a_notebook_with_its_text_as_text():
+    page = built("video", {"name": "<b>rig</b>", "optics.blur_px": 0.5})._repr_html_()
+    assert "blur_px: 0.5" in page and "&lt;b&gt;rig" in page and "<b>" not in page
+
+
+@pytest.mark.parametrize("name", ["y.mat", "y.npy", "y.nc"])
+def test_a_batch_of_shots_survives_other_formats(cli, name):
+    instrument = built("video", {"shots": 2})
+    snapcube.save_instrument(instrument, "i.yaml")
+    snapcube.save(capture := snapcube.simulate(moving_life(8, (12, 14)), instrument), name)
+    assert cli("reconstruct", name, "-i", "i.yaml", "-r", "fast", "-o", "x.zarr")[0] == 0
+    np.testing.assert_array_equal(xr.open_zarr("x.zarr")["snapshot"], capture["snapshot"])
+    with pytest.raises(snapcube.InputError, match="no room for the side"):
+        snapcube.save(
+            snapcube.simulate(np.ones((4, 8, 8)), built("video", {"side_camera": "grey"})), "s.npy"
+        )
