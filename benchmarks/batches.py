@@ -57,8 +57,7 @@ def large(_data: Path, scratch: Path) -> None:
     )
     print(
         line.format(
-            "fast",
-            *command("reconstruct", scratch / "y.zarr", "-r", "fast", "-o", scratch / "x.zarr"),
+            "default", *command("reconstruct", scratch / "y.zarr", "-o", scratch / "x.zarr")
         )
     )
 

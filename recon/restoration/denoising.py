@@ -13,7 +13,7 @@ from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.settings import Settings, validated
 from snapcube.recon.devices import find_device
 from snapcube.recon.priors.spec import AnyPrior, PriorSpec
-from snapcube.recon.restoration.noise import estimate_sigma
+from snapcube.recon.restoration.noise import estimate_sigmas
 
 Image = TypeVar("Image", np.ndarray, torch.Tensor, xr.DataArray)
 PriorLike = str | dict[str, Any] | list[Any]
@@ -50,7 +50,7 @@ def denoise(
         find_device(device) if device else values.device, torch.float32
     )
     if sigma is None:
-        sigma = np.median([estimate_sigma(plane) for plane in cube.detach()])
+        sigma = float(estimate_sigmas(cube.detach()).median())
     level = noise_level(sigma, cube)
     if level.ndim and not spec.takes_maps:
         raise InputError(

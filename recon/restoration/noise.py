@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SIDE, _MOST_PATCHES = 6, 60_000
+_SIDE, _MOST_PATCHES, _LEAST_BANDS = 6, 60_000, 6
 _LEAST_SHARE = 0.002  # of lone extremes. Fewer are taken for the picture's own highlights.
 
 
@@ -25,6 +25,22 @@ def estimate_sigma(plane: Tensor) -> float:
                     return float(values[:count].mean().sqrt())
     steps = plane.flatten().diff().abs()
     return float(steps.nanmedian().nan_to_num()) / 0.954 if steps.numel() else 0.0
+
+
+def estimate_sigmas(cube: Tensor) -> Tensor:
+    """One for each plane. Fine texture passes for noise in one plane, but other bands predict it."""
+    sigmas = cube.new_tensor([estimate_sigma(plane) for plane in cube])
+    pixels = cube.flatten(1)[:, :: 1 + cube[0].numel() // _MOST_PATCHES]
+    usable = (pixels.isfinite().float().mean(1) > 0.5) & (sigmas > 0)
+    pixels = pixels[usable]
+    pixels = pixels[:, pixels.isfinite().all(0)].double()
+    bands, count = pixels.shape
+    if bands >= _LEAST_BANDS and count > 2 * bands:
+        spread = pixels.cov()
+        precision = torch.linalg.inv(spread + 1e-12 * spread.trace() * torch.eye(bands).to(spread))
+        unpredicted = (count / (count - bands) / precision.diagonal()).sqrt()
+        sigmas[usable] = sigmas[usable].minimum(unpredicted.to(sigmas))
+    return sigmas
 
 
 def salt_and_pepper(cube: Tensor, sure: bool) -> Tensor:

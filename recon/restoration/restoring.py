@@ -31,7 +31,7 @@ from snapcube.recon.restoration.denoising import (
     prior_spec,
     unit_scale,
 )
-from snapcube.recon.restoration.noise import estimate_sigma, salt_and_pepper
+from snapcube.recon.restoration.noise import estimate_sigmas, salt_and_pepper
 from snapcube.recon.solvers import Prior
 from snapcube.recon.sparse.upscaler import SCALES
 from snapcube.sim.filtering import bayer_sites
@@ -86,6 +86,9 @@ def restore(
         cube = cube.masked_fill(wrong, torch.nan)
     if not cube.isfinite().any():
         raise InputError("every pixel is missing. Check the picture, and the mask's sense.")
+    present = cube.isfinite().flatten(1).any(1)
+    if not present.all() and task != "inpaint" and (sigma is None or np.ndim(sigma) < 3):
+        cube = cube[present]  # a band with no data stays one
     gains, level = _noise(cube, sigma, layout, estimated=task in ("denoise", "deblur"))
     unit = unit_scale(filled(cube * gains), float(level.median()))
     cube, noise = cube * gains / unit, level / unit if level.ndim else float(level) / unit
@@ -105,7 +108,12 @@ def restore(
         else:
             problem = _task(task, cube, noise, own[TASKS[task]], scale, upscaler)
             clean = problem.solve(_made(spec, prior, True))
-    return layout.like(image, (clean * unit / gains).cpu())
+    clean = clean * unit / gains
+    if len(clean) < len(present):
+        clean = clean.new_full((len(present), *clean.shape[1:]), torch.nan).index_put_(
+            (present,), clean
+        )
+    return layout.like(image, clean.cpu())
 
 
 @dataclass(frozen=True)
@@ -177,7 +185,7 @@ def _noise(
         return gains, level
     if not estimated:
         return gains, cube.new_zeros(())
-    each = cube.new_tensor([estimate_sigma(plane) for plane in cube])
+    each = estimate_sigmas(cube)
     level = each.median()
     log.info("The noise is estimated at %.3g.", level)
     if len(cube) > 3 and level:

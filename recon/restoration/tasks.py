@@ -48,7 +48,9 @@ class Task:
 
         size = max(float(data.snapshot.norm()), 1.0)
         cube = Driver(size).run(steps(), Step(self.start), sigmas).estimate
-        return (cube if noise else data.prox(cube))[(..., *self.kept)]
+        if noise < sigmas[-1]:  # the prior's last sigma took more than the noise
+            cube = data.prox(cube, (noise / sigmas[-1]) ** 2)
+        return cube[(..., *self.kept)]
 
 
 def inpainting(cube: Tensor, noise: float | Tensor) -> Task:

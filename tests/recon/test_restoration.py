@@ -14,7 +14,7 @@ from scipy.signal import convolve2d
 import snapcube
 from snapcube.cubes.formats import photos
 from snapcube.cubes.synthetic import still_life
-from snapcube.recon.restoration.noise import estimate_sigma
+from snapcube.recon.restoration.noise import estimate_sigma, estimate_sigmas
 from snapcube.sim.filtering import Filtering, shrunk
 
 COLOUR = np.moveaxis(still_life([620, 540, 460], (64, 72)).values, 0, 2)
@@ -79,6 +79,20 @@ def test_salt_and_pepper_is_found_but_highlights_are_left():
     assert score(snapcube.restore(np.where(LUCK < 0.2, LUCK < 0.1, GREY))) > 34
     clipped = (3 * GREY).clip(0, 1)
     np.testing.assert_array_equal(snapcube.restore(clipped, sigma=0), clipped)
+
+
+def test_texture_that_all_bands_share_is_not_taken_for_noise():
+    rng, levels = np.random.default_rng(0), np.linspace(0.01, 0.03, 30)
+    cube = rng.random((40, 40)) + levels[:, None, None] * rng.normal(size=(30, 40, 40))
+    np.testing.assert_allclose(estimate_sigmas(torch.tensor(cube)), levels, rtol=0.15)
+
+
+def test_gaps_do_not_make_denoising_blur_what_was_measured_well():
+    rng = np.random.default_rng(0)
+    cube = rng.random((40, 40)) + 0.001 * rng.normal(size=(12, 40, 40))
+    cube[3], cube[:, 5, 5] = np.nan, np.nan
+    clean = snapcube.restore(cube)
+    assert np.nanstd(clean - cube) < 0.0015 and np.isnan(clean).sum() == 1600
 
 
 def test_planes_help_each_other():
