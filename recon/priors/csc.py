@@ -30,7 +30,7 @@ class Spec(PriorSpec):
 
     @classmethod
     def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
-        return {"steps": 25, "strength": 3.4, "smoothness": 3.5, "rho": 6.3, "beta": 3.2}
+        return {"steps": 25, "strength": 2.85, "smoothness": 3.3, "rho": 15, "beta": 3.6}
 
     def make(self) -> Prior:
         path = self.weights or bundled("csc")

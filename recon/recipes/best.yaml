@@ -1,4 +1,4 @@
-description: default, then non-local low rank. It takes some tens of times as long.
+description: default, then non-local low rank. It takes ten to fifty times as long.
 for_own_prior: pnp
 follows: default
 
@@ -11,11 +11,20 @@ sd-cassi:
     keep: 0.28
     sigma: {start: 0.016, stop: 0.0059}
     rho: 0.00065
-    noise: &sd-noise {sigma: 0.107, rho: 14}
-    subspace: &sd-subspace {spectra: 14, colour: 0.31, decay: 0.6, learn: 0.95}
+    noise: {sigma: 0.08, rho: 14}
+    subspace: {spectra: 14, colour: 0.31, decay: 0.6, learn: 0.95}
     prior: {name: wnnm, joint: true, patch: 7, stride: 6, members: 56}
   - &network {solver: spectral-network, views: 4, keep: 0.5}
-  - {solver: gap, momentum: 0.87, steps: 50, average: 0.45, keep: 0.35, sigma: {start: 0.008, stop: 0.0035}, rho: 0.00065, noise: *sd-noise, subspace: *sd-subspace, prior: {name: wnnm, joint: true, patch: 5, stride: 4, members: 56}}
+  - solver: gap
+    momentum: 0.87
+    steps: 50
+    average: 0.45
+    keep: 0.3
+    sigma: {start: 0.014, stop: 0.002}
+    rho: 0.00065
+    noise: {sigma: 0.05, rho: 11}
+    subspace: {spectra: 14, colour: 0.3, decay: 0.4, learn: 0.95}
+    prior: {name: wnnm, joint: true, patch: 5, stride: 4, members: 56}
   - *network
 dd-cassi:
   - solver: admm

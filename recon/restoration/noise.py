@@ -28,7 +28,7 @@ def estimate_sigma(plane: Tensor) -> float:
 
 
 def estimate_sigmas(cube: Tensor) -> Tensor:
-    """One for each plane. Fine texture passes for noise in one plane, but other bands predict it."""
+    """One for each plane. Fine texture passes for noise there, but other bands predict it."""
     sigmas = cube.new_tensor([estimate_sigma(plane) for plane in cube])
     pixels = cube.flatten(1)[:, :: 1 + cube[0].numel() // _MOST_PATCHES]
     usable = (pixels.isfinite().float().mean(1) > 0.5) & (sigmas > 0)
