@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -169,7 +170,8 @@ def main() -> None:
     if options.cell:
         return measure(options.cell[0], tuple(options.cell[1]))
     shapes = [shape for size in options.sizes for shape in SIZES[size]]
-    print(machine(), "\nEach cell: nanoseconds a voxel, and peak MB.\n")
+    with ProcessPoolExecutor(1) as pool:  # a child inherits its parent's peak memory
+        print(pool.submit(machine).result(), "\nEach cell: nanoseconds a voxel, and peak MB.\n")
     print(f"{'':34}" + "".join(f"{'x'.join(map(str, shape)):>16}" for shape in shapes))
     for row in (row for row in rows() if any(text in row for text in options.only)):
         cells, rate = [], None

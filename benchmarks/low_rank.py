@@ -23,7 +23,7 @@ def shrinkage(data: Path, _scratch: Path) -> None:
     tensor = torch.from_numpy(groups)
     svd = least_seconds(lambda: torch.linalg.svd(tensor, full_matrices=False), 2)
     u, s, v = torch.linalg.svd(tensor, full_matrices=False)
-    for strength in (1.0, 0.85, 0.7):
+    for strength in (1.0, 0.7, 0.58):
         c = np.full(len(groups), (strength * 25 / 255 * (70**0.5 + 8)) ** 2 / 4, "f4")
         out, ranks = groups.copy(), c.copy()
 

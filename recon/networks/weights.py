@@ -67,6 +67,9 @@ def save_network(network: nn.Module, path: Path, record: dict[str, str]) -> None
 def _frozen(
     build: Callable[[State], nn.Module], path: Path, device: torch.device, _changed: int
 ) -> nn.Module:
+    # Once glibc has freed one block this large, it reuses smaller ones. Until then it hands each
+    # layer's memory back to the system, and faulting it in again takes a tenth of a network's time.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     return on_device(load_network(build, path).requires_grad_(False).eval(), device)
 
 

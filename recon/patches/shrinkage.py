@@ -133,7 +133,7 @@ def _diagonalise(d: Array, e: Array, size: int, vectors: Array) -> None:
 
     ``d`` is the diagonal, and becomes the eigenvalues. ``e[i]`` links i and i + 1.
     """
-    span, last, small = vectors.shape[1], size - 1, np.float32(2e-6)
+    span, last, small = vectors.shape[1], size - 1, np.float32(5e-5)
     for _ in range(30 * size):
         while last > 0 and abs(e[last - 1]) <= small * (abs(d[last - 1]) + abs(d[last])):
             last -= 1

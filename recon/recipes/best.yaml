@@ -22,7 +22,7 @@ sd-cassi:
     keep: 0.3
     sigma: {start: 0.014, stop: 0.002}
     rho: 0.00065
-    noise: {sigma: 0.05, rho: 11}
+    noise: {sigma: 0.055, rho: 14}
     subspace: {spectra: 14, colour: 0.3, decay: 0.4, learn: 0.95}
     prior: {name: wnnm, joint: true, patch: 5, stride: 4, members: 56}
   - *network
