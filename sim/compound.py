@@ -67,8 +67,6 @@ class Compound:
     @cached_property
     def exposures(self) -> "list[CodedSum | Compound]":
         """Each shot, as an instrument by itself."""
-        if self.pictures == 1:
-            return [self]
         return [shot if isinstance(shot, CodedSum) else Compound((shot,)) for shot in self.shots]
 
     def folded(self, basis: Tensor) -> "Compound":

@@ -26,7 +26,9 @@ _SIDE, _SPECTRA = 8, 5
 _SEARCHED, _REFINED = 64, 1200  # blocks
 _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH = 3, 0.7, 0.065
 _CANDIDATES = 3
-_HARMLESS, _WORTH = 0.1, 0.02  # pixels of stretch; and the gain in misfit that a larger one needs
+_HARMLESS = 0.1  # pixels of stretch
+# The gain in misfit that a larger stretch needs. It is more if the blur is near its limit.
+_WORTH, _WORTH_IF_BLURRED, _BLURRED = 0.004, 0.02, 1.6
 _SIGNIFICANT = 7  # standard errors by which the best place must beat a wrong one
 
 
@@ -159,10 +161,11 @@ def align(instrument: Instrument, lights: Sequence[Array]) -> Alignment:
         along, unstretched = "yx".index(instrument.geometry.axis), np.tile(best, (25, 1))
         unstretched[:, along], unstretched[:, 3] = np.linspace(-1, 1, 25) * reaches[along], 0
         held = min(unstretched, key=lambda point: float(more.misfits(point).mean()))
+        worth = _WORTH_IF_BLURRED if best[4:].max() > _BLURRED else _WORTH
         held = _refined(blocks, held, free & (np.arange(4) < 3))
         if (
             abs(best[3]) > _HARMLESS
-            and (blocks.misfits(held) - blocks.misfits(best)).mean() < _WORTH
+            and (blocks.misfits(held) - blocks.misfits(best)).mean() < worth
         ):
             best, free[3] = held, False
     gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0, 0, 0])) - blocks.misfits(best)

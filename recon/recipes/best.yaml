@@ -1,4 +1,4 @@
-description: default, then non-local low rank. It takes ten to fifty times as long.
+description: default, then non-local low rank. It takes 7 to 30 times as long.
 for_own_prior: pnp
 follows: default
 
