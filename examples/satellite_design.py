@@ -18,10 +18,13 @@ drawn = still_life(np.linspace(400, 700, 32), (96, 96)).assign_coords(
 )
 scenes = [snapcube.open_cube(path) for path in sys.argv[1:]] or [drawn]
 
-# The ground moves a pixel for each 500 photons that the exposure collects.
-pixels, results = [0.3, 1, 3, 10, 30], []
+# The ground moves a pixel for each 10,000 photons that the exposure collects.
+pixels, results = [0.1, 0.5, 2, 8, 32], []
 for smear in pixels:
-    changes = {"optics.motion.pixels": smear, "detector": {"photons": 500 * smear, "read_noise": 5}}
+    changes = {
+        "optics.motion.pixels": smear,
+        "detector": {"photons": 10_000 * smear, "read_noise": 5},
+    }
     instrument = snapcube.varied("satellite-cassi", changes | {"optics.blur_px": 0.3})
     grid = {"optics.motion.pixels": [smear], "mask.pattern": ["bernoulli", "blue-noise"]}
     results.append(snapcube.sweep(scenes, instrument, grid, recipe="fast", seeds=2))

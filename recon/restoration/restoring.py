@@ -99,6 +99,7 @@ def restore(
         prior, upscaler = (lambda values, _: values), Path(weights or bundled("csc-sr"))
     spec = None if callable(prior) else prior_spec(prior, weights)
 
+    clean: Tensor
     with torch.no_grad():
         direct = not level.ndim or (spec and spec.takes_maps)
         if task == "denoise" and direct and cube.isfinite().all():

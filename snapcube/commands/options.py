@@ -62,7 +62,8 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         from snapcube.cubes.files import Layout
 
         keys = {key: given.pop(key) for key in _LAYOUT}
-        command(Layout(**keys | {"shape": _sides(keys["shape"])}), **given)
+        keys["shape"] = _sides(keys["shape"])
+        command(Layout(**keys), **given)
 
     own = list(inspect.signature(command).parameters.values())[1:]
     keyword = inspect.Parameter.KEYWORD_ONLY
