@@ -21,14 +21,10 @@ from snapcube.sim.jit import Array
 from snapcube.sim.optics import Optics, mounted
 
 # The unknowns are in pixels: the mask's two offsets, the turn at its edge, the spectrum's stretch.
-# Two more are blur along y and x. Left out, it would draw the estimate to between two pixels.
 _SIDE, _SPECTRA = 8, 5
-_SEARCHED, _REFINED = 64, 1200  # blocks
+_SEARCHED, _REFINED = 48, 1200  # blocks
 _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH = 3, 0.7, 0.065
-_CANDIDATES = 3
-_HARMLESS = 0.1  # pixels of stretch
-# The gain in misfit that a larger stretch needs. It is more if the blur is near its limit.
-_WORTH, _WORTH_IF_BLURRED, _BLURRED = 0.004, 0.02, 1.6
+_CANDIDATES = 4
 _SIGNIFICANT = 7  # standard errors by which the best place must beat a wrong one
 
 
@@ -71,13 +67,15 @@ class _Blocks:
 
     def misfits(self, unknowns: Array, mode: str = "bicubic") -> Tensor:
         """For each block, the logarithm of the variance that the model leaves."""
-        codes = self._codes(torch.as_tensor(unknowns).float(), mode)
+        codes, soft = self._codes(torch.as_tensor(unknowns).float(), mode)
         spectra = (
             cosines(len(codes), _SPECTRA) * torch.from_numpy(self.optics.gains).float()[:, None]
         )
         terms = torch.einsum("pbn,pk->bnk", codes, spectra)
         down, right = (v - v.mean(1, keepdim=True) for v in (self.y, self.x))
         others = [terms[..., 0] * down, terms[..., 0] * right, down, right, torch.ones_like(down)]
+        if soft is not None:  # so that unknown blur does not draw the estimate between two pixels
+            others.append(torch.einsum("pbn,p->bn", soft, spectra[:, 0]))
         terms = functional.normalize(
             torch.cat([terms, torch.stack(others, 2)], 2) * self.seen[..., None], dim=1
         ).double()
@@ -88,29 +86,19 @@ class _Blocks:
 
     @cached_property
     def _masks(self) -> Tensor:
-        """``(layer, 3, y, x)``: the mask as built, and what blur along y and x adds to it."""
+        """``(layer, 2, y, x)``: the mask as it was built, and a blurred copy."""
         assert self.instrument.mask is not None
         given = torch.from_numpy(self.instrument.mask)
         masks = self.optics.built(given[0] if self.instrument.spec.shots > 1 else given)
         masks = masks.reshape(-1, 1, *masks.shape[-2:])
-        wide = functional.pad(masks, [1] * 4, "replicate")
-        bends = wide[..., 1:-1].diff(2, 2), wide[..., 1:-1, :].diff(2, 3)
-        masks = torch.cat([masks, bends[0] / 8, bends[1] / 8], 1)
-        if not self.instrument.geometry.shears:
-            return masks
-        # Along a shear, the small errors of cubic interpolation would be enough to mislead.
-        from scipy.signal import resample_poly
+        return torch.cat([masks, functional.avg_pool2d(masks, 3, 1, 1, count_include_pad=False)], 1)
 
-        axis = 2 + "yx".index(self.instrument.geometry.axis)
-        fine = resample_poly(masks.numpy(), 3, 1, axis, padtype="edge")
-        return torch.from_numpy(fine).float().roll(1, axis)
-
-    def _codes(self, unknowns: Tensor, mode: str) -> Tensor:
+    def _codes(self, unknowns: Tensor, mode: str) -> tuple[Tensor, Tensor | None]:
         """``(plane, block, pixel)``: how open the mask is where each pixel's light came through."""
         spec, geometry, masks = self.instrument.spec, self.instrument.geometry, self._masks
-        changes = unknowns[:4] / torch.from_numpy(np.where(self.units, self.units, 1)).float()
+        changes = unknowns / torch.from_numpy(np.where(self.units, self.units, 1)).float()
         lines, places = (self.x, self.y) if geometry.axis == "y" else (self.y, self.x)
-        rows, columns = self.instrument.mask.shape[-2:]  # type: ignore[union-attr]
+        rows, columns = masks.shape[-2:]
         along, across = (
             torch.from_numpy(each).float()[lines.long()].permute(2, 0, 1)
             for each in self.optics.bends(columns if geometry.axis == "y" else rows)
@@ -133,77 +121,63 @@ class _Blocks:
         codes = functional.grid_sample(
             masks.expand(len(grid), -1, -1, -1), grid, mode, "border", False
         )
-        mix = torch.cat([torch.ones(1), unknowns[4:]])[: codes.shape[1]]
-        return torch.einsum("pcbn,c->pbn", codes, mix) * inside
+        return codes[:, 0] * inside, codes[:, 1] * inside if mode == "bicubic" else None
 
 
 def align(instrument: Instrument, lights: Sequence[Array]) -> Alignment:
     """``lights`` are first shots, with the detector undone and NaN at unusable pixels."""
+    from scipy.optimize import minimize
+
     blocks = _brightest(instrument, lights)
     units = blocks.units
-    errors, free = np.where(units, np.inf, np.nan), units > 0
+    free = np.flatnonzero(units)
+    unknown = Alignment(np.zeros(4), np.where(units, np.inf, np.nan), units)
     if len(blocks.y) < 12:
-        return Alignment(np.zeros(4), errors, units)
+        return unknown
     reaches = np.array([_MOST_OFFSET, _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH]) * units
-    counts = [2 * min(int(np.ceil(reach / 0.8 - 0.3)), 8) + 1 for reach in reaches]
     grid = np.array(
-        [*product(*(np.linspace(-r, r, n) for r, n in zip(reaches, counts, strict=True)))]
+        list(
+            product(
+                *(np.linspace(-r, r, 2 * min(int(np.ceil(r / 0.8 - 0.3)), 8) + 1) for r in reaches)
+            )
+        )
     )
     few = blocks.some(slice(0, len(blocks.y) // 2 + 6, max(1, len(blocks.y) // (2 * _SEARCHED))))
     scores = np.array([float(few.misfits(point, "bilinear").mean()) for point in grid])
+
+    def refined(start: Array, chosen: _Blocks, steps: int) -> tuple[float, Array]:
+        def objective(values: Array) -> tuple[float, Array]:
+            traced = torch.from_numpy(values).requires_grad_()
+            (loss := chosen.misfits(traced).mean()).backward()  # type: ignore[arg-type]
+            return loss.item(), traced.grad.numpy() * (units > 0)  # type: ignore[union-attr]
+
+        bounds = np.stack([-reaches - 1, reaches + 1], 1)
+        found = minimize(
+            objective, start, jac=True, bounds=bounds, options={"maxfun": steps, "ftol": 1e-6}
+        )
+        return found.fun, found.x
+
     more = blocks.some(slice(0, None, max(1, len(blocks.y) // 200)))
-    starts = [
-        _refined(more, np.r_[grid[at], 0.5, 0.5], free) for at in scores.argsort()[:_CANDIDATES]
-    ]
-    best = _refined(blocks, min(starts, key=lambda start: float(more.misfits(start).mean())), free)
-    if free[3]:
-        # If one end of the spectrum is dim, a stretch looks like an offset. It must earn its place.
-        along, unstretched = "yx".index(instrument.geometry.axis), np.tile(best, (25, 1))
-        unstretched[:, along], unstretched[:, 3] = np.linspace(-1, 1, 25) * reaches[along], 0
-        held = min(unstretched, key=lambda point: float(more.misfits(point).mean()))
-        worth = _WORTH_IF_BLURRED if best[4:].max() > _BLURRED else _WORTH
-        held = _refined(blocks, held, free & (np.arange(4) < 3))
-        if (
-            abs(best[3]) > _HARMLESS
-            and (blocks.misfits(held) - blocks.misfits(best)).mean() < worth
-        ):
-            best, free[3] = held, False
-    gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0, 0, 0])) - blocks.misfits(best)
-    if gains.mean() > _SIGNIFICANT * gains.std() / len(gains) ** 0.5:
-        errors[free] = _standard_errors(blocks, best, free) / units[free]
-    return Alignment(best[:4] / np.where(units, units, 1), errors, units)
+    starts = [refined(grid[at], more, 10) for at in scores.argsort()[:_CANDIDATES]]
+    best = refined(min(starts, key=lambda each: each[0])[1], blocks, 20)[1]
 
-
-def _refined(blocks: _Blocks, start: Array, free: Array) -> Array:
-    from scipy.optimize import minimize
-
-    def objective(values: Array) -> tuple[float, Array]:
-        traced = torch.from_numpy(values).requires_grad_()
-        (loss := blocks.misfits(traced).mean()).backward()  # type: ignore[arg-type]
-        return loss.item(), traced.grad.numpy()  # type: ignore[union-attr]
-
-    bounds = [
-        *((at - 2 * on, at + 2 * on) for at, on in zip(start, free, strict=False)),
-        *[(-1, 2)] * 2,
-    ]
-    options = {"maxfun": 20, "ftol": 1e-7}
-    return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
-
-
-def _standard_errors(blocks: _Blocks, best: Array, free: Array) -> Array:
-    """By the sandwich estimate. A direction with no curvature gets a vast one."""
-    steps = 0.25 * np.eye(6)[np.flatnonzero(free)]
+    here, step = blocks.misfits(best), 0.25 * np.eye(4)[free]
+    gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0])) - here
+    if gains.mean() < _SIGNIFICANT * gains.std() / len(gains) ** 0.5:
+        return unknown
 
     def slopes(at: Array) -> Array:
         return np.array(
-            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in steps]
+            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in step]
         )
 
-    curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in steps])
+    # The sandwich estimate of the covariance. A direction with no curvature is not determined.
+    curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in step])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    return np.asarray(
-        np.linalg.norm(vectors / values.clip(1e-9) @ vectors.T @ slopes(best), axis=1)
-    )
+    inverse = vectors / values.clip(1e-9) @ vectors.T
+    errors = np.full(4, np.nan)
+    errors[free] = np.linalg.norm(inverse @ slopes(best), axis=1) / units[free]
+    return Alignment(best / np.where(units, units, 1), errors, units)
 
 
 def _brightest(instrument: Instrument, lights: Sequence[Array]) -> _Blocks:
