@@ -84,9 +84,9 @@ def _refined(
     driver: Driver,
 ) -> Tensor:
     """What to add to the estimate. No whole cube is held while the network runs."""
-    capture, trust = Refinement.of(data, estimate.cube(), span), _trust(data.operator)
-    if trust < _LEAST_TRUST:
+    if (trust := _trust(data.operator)) < _LEAST_TRUST:
         return estimate.coefficients.new_zeros(data.operator.cube_shape)
+    capture = Refinement.of(data, estimate.cube(), span)
     change = _mean(_changes(stage, data.operator.nominal, capture, span), stage.views, driver)
     return expand(capture.basis * trust, change)
 

@@ -7,7 +7,7 @@ convolutions. The whole state is ``v = x + u``, whose soft threshold is the code
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class Filters(nn.Module):
         self.filters = nn.Parameter(noise * side / 4 / noise.norm(dim=(2, 3), keepdim=True))
 
     @classmethod
-    def sized_for(cls, state: State) -> "Filters":
+    def sized_for(cls, state: State) -> Self:
         count, _, side, _ = state["filters"].shape
         return cls(count, side)
 

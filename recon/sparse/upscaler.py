@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from snapcube.recon.networks.weights import State
 from snapcube.recon.sparse.convolutional import Coder, Filters
 
 SCALES = (2, 3, 4)
@@ -25,11 +24,6 @@ class Upscaler(Filters):
         self.large = nn.ParameterDict(
             {str(scale): torch.zeros(scale**2, count, side + 2, side + 2) for scale in SCALES}
         )
-
-    @classmethod
-    def sized_for(cls, state: State) -> "Upscaler":
-        count, _, side, _ = state["filters"].shape
-        return cls(count, side)
 
     @property
     def atoms(self) -> Tensor:
