@@ -214,6 +214,11 @@ def _taps(shifts: Array, sigmas: Array, gains: Array | int) -> Taps:
     )
 
 
+def blur_taps(sigma: float) -> Array:
+    """The centred weights of ``optics.blur_px``, along one axis."""
+    return _taps(np.zeros((1, 1)), np.array([sigma]), 1).weights[0, 0]  # type: ignore[no-any-return]
+
+
 def _streak(pixels: float) -> tuple[float, ...]:
     """A square pixel's light, averaged over a steady motion that is centred on the exposure."""
     reach, path = int(np.ceil(pixels / 2)), ((np.arange(256) + 0.5) / 256 - 0.5) * pixels

@@ -12,19 +12,26 @@ from itertools import product
 
 import numpy as np
 import torch
+from scipy.ndimage import correlate1d
+from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
 from snapcube.recon.statistics import cosines
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.jit import Array
-from snapcube.sim.optics import Optics, mounted
+from snapcube.sim.optics import Optics, blur_taps, mounted
 
 # The unknowns are in pixels: the mask's two offsets, the turn at its edge, the spectrum's stretch.
+DETERMINED = 0.25  # pixels of standard error
 _SIDE, _SPECTRA = 8, 5
 _SEARCHED, _REFINED = 48, 1200  # blocks
 _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH = 3, 0.7, 0.065
 _CANDIDATES = 4
+_BLURS = (0, 0.35, 0.7, 1, 1.4)  # pixels. Left out, blur draws an offset towards half a pixel.
+# Under blur, a stretch looks like an offset if one end of the spectrum is dim. It must gain this.
+_WORTH = 0.005
+_PLAIN_BLUR = 0.1  # the gain that blur needs. Texture alone has given 0.04.
 _SIGNIFICANT = 7  # standard errors by which the best place must beat a wrong one
 
 
@@ -38,6 +45,7 @@ class Alignment:
     changes: Array
     errors: Array
     pixels: Array  # how far a unit of each moves the light
+    blur: float = 0  # a Gaussian's sigma in pixels, or zero if none stands out
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +55,7 @@ class _Blocks:
     x: Tensor
     light: Tensor
     seen: Tensor
+    blur: float = 0
 
     def some(self, which: Tensor | slice) -> "_Blocks":
         return replace(
@@ -65,6 +74,9 @@ class _Blocks:
         moves = self.instrument.geometry.shears or len(self._masks) == 1
         return np.array([1, 1, np.radians(radius), spread * moves])
 
+    def misfit(self, unknowns: Array, mode: str = "bicubic") -> float:
+        return float(self.misfits(unknowns, mode).mean())
+
     def misfits(self, unknowns: Array, mode: str = "bicubic") -> Tensor:
         """For each block, the logarithm of the variance that the model leaves."""
         codes, soft = self._codes(torch.as_tensor(unknowns).float(), mode)
@@ -74,7 +86,7 @@ class _Blocks:
         terms = torch.einsum("pbn,pk->bnk", codes, spectra)
         down, right = (v - v.mean(1, keepdim=True) for v in (self.y, self.x))
         others = [terms[..., 0] * down, terms[..., 0] * right, down, right, torch.ones_like(down)]
-        if soft is not None:  # so that unknown blur does not draw the estimate between two pixels
+        if soft is not None:  # blur varies over the field, and with colour
             others.append(torch.einsum("pbn,p->bn", soft, spectra[:, 0]))
         terms = functional.normalize(
             torch.cat([terms, torch.stack(others, 2)], 2) * self.seen[..., None], dim=1
@@ -86,11 +98,13 @@ class _Blocks:
 
     @cached_property
     def _masks(self) -> Tensor:
-        """``(layer, 2, y, x)``: the mask as it was built, and a blurred copy."""
+        """``(layer, 2, y, x)``: the mask as it is seen, and a more blurred copy."""
         assert self.instrument.mask is not None
         given = torch.from_numpy(self.instrument.mask)
         masks = self.optics.built(given[0] if self.instrument.spec.shots > 1 else given)
         masks = masks.reshape(-1, 1, *masks.shape[-2:])
+        for axis in (2, 3) if self.blur else ():
+            masks = torch.from_numpy(correlate1d(masks.numpy(), blur_taps(self.blur), axis))
         return torch.cat([masks, functional.avg_pool2d(masks, 3, 1, 1, count_include_pad=False)], 1)
 
     def _codes(self, unknowns: Tensor, mode: str) -> tuple[Tensor, Tensor | None]:
@@ -126,58 +140,79 @@ class _Blocks:
 
 def align(instrument: Instrument, lights: Sequence[Array]) -> Alignment:
     """``lights`` are first shots, with the detector undone and NaN at unusable pixels."""
-    from scipy.optimize import minimize
-
     blocks = _brightest(instrument, lights)
     units = blocks.units
-    free = np.flatnonzero(units)
-    unknown = Alignment(np.zeros(4), np.where(units, np.inf, np.nan), units)
+    errors, free = np.where(units, np.inf, np.nan), units > 0
     if len(blocks.y) < 12:
-        return unknown
-    reaches = np.array([_MOST_OFFSET, _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH]) * units
-    grid = np.array(
-        list(
-            product(
-                *(np.linspace(-r, r, 2 * min(int(np.ceil(r / 0.8 - 0.3)), 8) + 1) for r in reaches)
-            )
-        )
-    )
-    few = blocks.some(slice(0, len(blocks.y) // 2 + 6, max(1, len(blocks.y) // (2 * _SEARCHED))))
-    scores = np.array([float(few.misfits(point, "bilinear").mean()) for point in grid])
-
-    def refined(start: Array, chosen: _Blocks, steps: int) -> tuple[float, Array]:
-        def objective(values: Array) -> tuple[float, Array]:
-            traced = torch.from_numpy(values).requires_grad_()
-            (loss := chosen.misfits(traced).mean()).backward()  # type: ignore[arg-type]
-            return loss.item(), traced.grad.numpy() * (units > 0)  # type: ignore[union-attr]
-
-        bounds = np.stack([-reaches - 1, reaches + 1], 1)
-        found = minimize(
-            objective, start, jac=True, bounds=bounds, options={"maxfun": steps, "ftol": 1e-6}
-        )
-        return found.fun, found.x
-
-    more = blocks.some(slice(0, None, max(1, len(blocks.y) // 200)))
-    starts = [refined(grid[at], more, 10) for at in scores.argsort()[:_CANDIDATES]]
-    best = refined(min(starts, key=lambda each: each[0])[1], blocks, 20)[1]
-
-    here, step = blocks.misfits(best), 0.25 * np.eye(4)[free]
-    gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0])) - here
+        return Alignment(np.zeros(4), errors, units)
+    best = _refined(blocks, _searched(blocks), free)
+    blocks = min((replace(blocks, blur=blur) for blur in _BLURS), key=lambda b: b.misfit(best))
+    if blocks.blur:
+        best = _refined(blocks, best, free)
+    gains = blocks.misfits(best + np.array([5.5, 4.5, 0, 0])) - blocks.misfits(best)
     if gains.mean() < _SIGNIFICANT * gains.std() / len(gains) ** 0.5:
-        return unknown
+        return Alignment(np.zeros(4), errors, units)
+    errors[free] = _standard_errors(blocks, best, free)
+    if free[3] and (blocks.blur or errors[3] >= DETERMINED):
+        held, free[3] = _unstretched(blocks, best), False
+        if errors[3] >= DETERMINED or blocks.misfit(held) - blocks.misfit(best) < _WORTH:
+            best, errors[3], errors[free] = held, np.inf, _standard_errors(blocks, held, free)
+    scale = np.where(units, units, 1)
+    return Alignment(best / scale, errors / scale, units, _blur(blocks, best))
+
+
+def _unstretched(blocks: _Blocks, best: Array) -> Array:
+    """The best place at the given dispersion. The offset along it takes up some of the stretch."""
+    along, stretch = np.eye(4)[["yx".index(blocks.instrument.geometry.axis), 3]]
+    ridge = (best + best[3] * (share * along - stretch) for share in np.linspace(-1, 1, 9))
+    return _refined(blocks, min(ridge, key=blocks.misfit), stretch == 0)
+
+
+def _blur(blocks: _Blocks, best: Array) -> float:
+    """With the mask interpolated as the instrument does it, and no term to soften it by."""
+    found = minimize_scalar(
+        lambda blur: replace(blocks, blur=blur).misfit(best, "bilinear"),
+        bounds=(0.1, 2),
+        options={"xatol": 0.01},
+    )
+    gain = replace(blocks, blur=0).misfit(best, "bilinear") - found.fun
+    return float(found.x) if gain > _PLAIN_BLUR else 0.0
+
+
+def _searched(blocks: _Blocks) -> Array:
+    """The best place on a grid over the whole range, judged by a few blocks."""
+    reaches = np.array([_MOST_OFFSET, _MOST_OFFSET, _MOST_DEGREES, _MOST_STRETCH]) * blocks.units
+    lines = [np.linspace(-r, r, 2 * min(int(np.ceil(r / 0.8 - 0.3)), 8) + 1) for r in reaches]
+    count = len(blocks.y)
+    few = blocks.some(slice(0, count // 2 + 6, max(1, count // (2 * _SEARCHED))))
+    more = blocks.some(slice(0, None, max(1, count // 200)))
+    grid = sorted(np.array([*product(*lines)]), key=lambda at: few.misfit(at, "bilinear"))
+    return min((_refined(more, at, reaches > 0, 10) for at in grid[:_CANDIDATES]), key=more.misfit)
+
+
+def _refined(blocks: _Blocks, start: Array, free: Array, steps: int = 20) -> Array:
+    def objective(values: Array) -> tuple[float, Array]:
+        traced = torch.from_numpy(values).requires_grad_()
+        (loss := blocks.misfits(traced).mean()).backward()  # type: ignore[arg-type]
+        return loss.item(), traced.grad.numpy()  # type: ignore[union-attr]
+
+    bounds, options = np.stack([start - 2 * free, start + 2 * free], 1), {"maxfun": steps, "ftol": 1e-6}
+    return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
+
+
+def _standard_errors(blocks: _Blocks, best: Array, free: Array) -> Array:
+    """By the sandwich estimate. A direction with no curvature gets a vast one."""
+    steps = 0.25 * np.eye(4)[free]
 
     def slopes(at: Array) -> Array:
         return np.array(
-            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in step]
+            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in steps]
         )
 
-    # The sandwich estimate of the covariance. A direction with no curvature is not determined.
-    curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in step])
+    curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in steps])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     inverse = vectors / values.clip(1e-9) @ vectors.T
-    errors = np.full(4, np.nan)
-    errors[free] = np.linalg.norm(inverse @ slopes(best), axis=1) / units[free]
-    return Alignment(best / np.where(units, units, 1), errors, units)
+    return np.asarray(np.linalg.norm(inverse @ slopes(best), axis=1))
 
 
 def _brightest(instrument: Instrument, lights: Sequence[Array]) -> _Blocks:

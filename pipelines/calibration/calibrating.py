@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from snapcube.cubes.errors import InputError, about, size_text
 from snapcube.cubes.files import Layout
 from snapcube.cubes.formats.lazy import Variables
-from snapcube.pipelines.calibration.alignment import align
+from snapcube.pipelines.calibration.alignment import DETERMINED, align
 from snapcube.pipelines.calibration.frames import with_frames, with_white
 from snapcube.pipelines.snapshots import CaptureLike, as_variables, captures_in
 from snapcube.pipelines.windows import Window
@@ -22,7 +22,6 @@ from snapcube.sim.jit import Array
 from snapcube.sim.loading import InstrumentLike, load_instrument
 
 MOST_SNAPSHOTS = 16  # more add little
-_DETERMINED = 0.25  # pixels of standard error
 
 
 class Estimate(NamedTuple):
@@ -147,7 +146,7 @@ def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibr
             np.where(window.terms(window.levels(False), True)[1], np.nan, window.light[0])
         )
     found = align(instrument, lights)
-    known = found.errors * found.pixels < _DETERMINED
+    known = found.errors * found.pixels < DETERMINED
     scale = spec.dispersion.scale if spec.dispersion else 1
     values = np.array([*spec.mask.offset_px, spec.mask.rotation_deg, 1]) + np.where(
         known, found.changes, 0
@@ -166,6 +165,9 @@ def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibr
         for name, value, error, sure in zip(names, values, found.errors, known, strict=True)
         if not np.isnan(error)
     }
+    if found.blur and known.any() and not spec.optics.blur_px:
+        estimates["blur, pixels"] = Estimate(blur := round(found.blur, 2), 0, True)
+        instrument = varied(instrument, {"optics.blur_px": blur})
     if spec.detector.dark_level is None and not spec.detector.dark_frame:
         unit = float(np.mean(instrument.detector.response)) * spec.detector.gain
         darks = [unit * Window.read(instrument, each).levels(True).dark for each in captures]

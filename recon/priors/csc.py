@@ -1,7 +1,7 @@
 """Convolutional sparse coding of each plane, beside a smooth part."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -13,47 +13,35 @@ from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.weights import bundled, trained
 from snapcube.recon.priors.spec import PriorSpec
 from snapcube.recon.solvers import Prior
-from snapcube.recon.sparse.convolutional import Coder, Filters
+from snapcube.recon.sparse.denoiser import RIM, SMOOTHNESS, STEPS, Denoiser
 
-_PIXELS_A_CALL, _RIM = 600 * 600, 8
+_PIXELS_A_CALL = 400 * 400
 
 
 class Spec(PriorSpec):
-    """The penalty and its ``beta`` are multiples of sigma. Each call starts ADMM from zero."""
+    """``beta`` and ``rho`` multiply the learned values. Each call starts ADMM from zero."""
 
     weights: Path | None = None
-    strength: Positive = 2.0
-    smoothness: Positive = 8.0
-    beta: Positive = 7.5
-    rho: Positive = 1.9
-    steps: Annotated[Whole, Field(ge=1, le=10_000)] = 5
-
-    @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
-        return {"steps": 25, "strength": 2.85, "smoothness": 3.3, "rho": 15, "beta": 3.6}
+    smoothness: Positive = SMOOTHNESS
+    beta: Positive = 1.0
+    rho: Positive = 1.0
+    steps: Annotated[Whole, Field(ge=1, le=10_000)] = STEPS
 
     def make(self) -> Prior:
-        path = self.weights or bundled("csc")
-        filters = trained(Filters.sized_for, path, torch.device("cpu")).atoms
+        model = trained(Denoiser.sized_for, self.weights or bundled("csc"), torch.device("cpu"))
+
+        def noise(planes: Tensor) -> Tensor:
+            wide = functional.pad(planes, [RIM] * 4, "replicate")
+            found: Tensor = model(wide, self.smoothness, self.beta, self.rho, self.steps)
+            return found[:, RIM:-RIM, RIM:-RIM]
 
         def denoised(cube: Tensor, sigma: float) -> Tensor:
-            def coded(planes: Tensor) -> Tensor:
-                wide = functional.pad(planes, [_RIM] * 4, "replicate")
-                coder = Coder(
-                    filters,
-                    wide,
-                    self.strength * sigma,
-                    self.smoothness,
-                    self.rho,
-                    self.beta * sigma,
-                )
-                return planes - coder.run(self.steps)[:, _RIM:-_RIM, _RIM:-_RIM]
-
             if not sigma:
                 return cube
-            parts = cube.detach().cpu().float().split(max(1, _PIXELS_A_CALL // cube[0].numel()))
-            clean = [in_pieces(coded, [part], _PIXELS_A_CALL, self.reach) for part in parts]
-            return torch.cat(clean).to(cube)
+            scaled = cube.detach().cpu().float() / sigma
+            parts = scaled.split(max(1, _PIXELS_A_CALL // cube[0].numel()))
+            found = [in_pieces(noise, [part], _PIXELS_A_CALL, self.reach) for part in parts]
+            return cube - sigma * torch.cat(found).to(cube)
 
         return denoised
 

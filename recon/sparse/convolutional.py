@@ -24,7 +24,7 @@ _BLOCK = 96  # columns at a time, so that their patches stay in the first cache
 
 
 class Filters(nn.Module):
-    def __init__(self, count: int = 32, side: int = 8) -> None:
+    def __init__(self, count: int = 64, side: int = 8) -> None:
         super().__init__()
         noise = functional.avg_pool2d(torch.randn(count, 1, side + 1, side + 1), 2, 1)
         self.filters = nn.Parameter(noise * side / 4 / noise.norm(dim=(2, 3), keepdim=True))
@@ -56,16 +56,16 @@ class Coder:
     beta: float = np.inf
 
     def run(self, steps: int) -> Tensor:
-        """Take more steps, and give the residual of the unthresholded codes x.
+        """Take more steps, and give the residual of the next unthresholded codes x.
 
         Long before ADMM ends, that is a fair estimate of the final one.
         """
         gain = self._high / (self._rho + self._high * self._spectrum)
         fitted = self._pass(None, 2) if "_state" in self.__dict__ else 0
-        for _ in range(steps):
+        for step in range(steps + 1):
             misfit = torch.fft.rfft2(self.images - fitted)
             c: Tensor = torch.fft.irfft2(misfit * gain, self.images.shape[1:])
-            fitted = self._pass(c, 2)
+            fitted = self._pass(c, 2) if step < steps else 0
         return self._rho * c
 
     def codes(self) -> Tensor:
@@ -73,14 +73,18 @@ class Coder:
         count, rows, columns = self.images.shape
         state = torch.from_numpy(self._state).view(count, rows, len(self.filters), -1)
         state = state[..., :columns].transpose(1, 2)
-        bound = self.penalty / self._rho / (1 + state.abs() / self.beta)
-        return state - state.clamp(-bound, bound)
+        return state - self._taken(state)
 
     def parts(self) -> tuple[Tensor, Tensor]:
         """What the filters make of the images, and the smooth part."""
         detail = self._pass(None, 1)
         rest = torch.fft.rfft2(self.images - detail) * (1 - self._high)
         return detail, torch.fft.irfft2(rest, self.images.shape[1:])
+
+    def _taken(self, v: Tensor) -> Tensor:
+        """What the soft threshold takes."""
+        size = v.abs()
+        return size.minimum(self.penalty / self._rho / (1 + size / self.beta)) * v.detach().sign()
 
     @property
     def _rho(self) -> float:
@@ -135,6 +139,20 @@ class Coder:
                 folded[:, : min(length, folded.shape[1] - at)] += folded[:, at : at + length]
             folded = folded[:, :length].swapaxes(1, 2)
         return torch.from_numpy(folded.copy())
+
+
+class TracedCoder(Coder):
+    """The same first run in torch's own operations, which is slower but has a gradient."""
+
+    def _pass(self, c: Tensor | None, times: int) -> Tensor:
+        assert c is not None
+        rim = self.filters.shape[-1] - 1
+        v, u = self.__dict__.get("_traced", (0, 0))
+        wrapped = functional.pad(c[:, None], (0, rim, 0, rim), "circular")
+        v = v + _RELAXATION * (functional.conv2d(wrapped, self.filters) - u)
+        self.__dict__["_traced"] = v, (u := self._taken(v))
+        wrapped = functional.pad(v - times * u, (rim, 0, rim, 0), "circular")
+        return functional.conv2d(wrapped, self.filters.transpose(0, 1).flip(2, 3))[:, 0]
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Learn convolutional filters in mini-batches: code a few crops, then step the filters."""
+"""Learn convolutional filters in mini-batches, through the steps that denoise with them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,38 +8,32 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
-from snapcube.cubes.settings import Positive, Settings, Whole
-from snapcube.recon.sparse.convolutional import Coder, Filters
+from snapcube.cubes.settings import Settings, Whole
+from snapcube.recon.sparse.denoiser import Denoiser
 from snapcube.recon.training.loop import Course, Lesson, log_error
 from snapcube.recon.training.pictures import Pictures
 
-BATCH, SIDE, _STEPS = 4, 64, 20
+BATCH, SIDE = 4, 48
+_QUIETER = 0.6  # than the noise that the networks learn
 
 
 class Options(Settings):
-    atoms: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    atoms: Annotated[Whole, Field(ge=1, le=1024)] = 64
     patch: Annotated[Whole, Field(ge=2, le=16)] = 8
-    penalty: Positive = 0.15
 
     def course(self) -> Course:
         sizes = self.atoms, self.patch
-        return Course(lambda: Filters(*sizes), Filters.sized_for, self._lesson, 800, 2e-2)
-
-    def _lesson(self, paths: Sequence[Path], seed: int, _device: torch.device) -> Lesson:
-        pictures = Pictures.read(paths)
-        return lambda model, step: filter_loss(
-            model, pictures.crops(np.random.default_rng([seed, step]), BATCH, SIDE), self.penalty
-        )
+        return Course(lambda: Denoiser(*sizes), Denoiser.sized_for, _lesson, 2400, 1.2e-2)
 
 
-def filter_loss(model: Filters, crops: Tensor, penalty: float) -> tuple[Tensor, float]:
-    """The misfit at the best codes, away from the edges, where the crops wrap around."""
-    atoms = model.atoms.cpu()
-    coder = Coder(atoms.detach(), crops[:, 0], penalty, smoothness=5)
-    coder.run(_STEPS)
-    rim = atoms.shape[-1] - 1
-    made = functional.conv2d(coder.codes(), atoms.transpose(0, 1).flip(2, 3))
-    detail = (crops - coder.parts()[1][:, None])[..., rim:, rim:]
-    return (made - detail).square().sum(), log_error(made, detail)[1]
+def _lesson(paths: Sequence[Path], seed: int, _device: torch.device) -> Lesson:
+    pictures, inner = Pictures.read(paths), (..., slice(6, -6), slice(6, -6))
+
+    def lesson(model: Denoiser, step: int) -> tuple[Tensor, float]:
+        batch = pictures.noisy(np.random.default_rng([seed, step]), BATCH, SIDE)
+        clean, noisy, sigma = (each[:, 0] for each in batch)
+        noisy, sigma = clean.lerp(noisy, _QUIETER), _QUIETER * sigma
+        return log_error((noisy - sigma * model(noisy / sigma))[inner], clean[inner])
+
+    return lesson

@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.cubes.settings import Settings, Whole
-from snapcube.recon.sparse.upscaler import PENALTY, SCALES, Upscaler
-from snapcube.recon.training.filters import filter_loss
-from snapcube.recon.training.loop import Course, Lesson
+from snapcube.recon.sparse.convolutional import Coder
+from snapcube.recon.sparse.upscaler import PENALTY, SCALES, SMOOTHNESS, Upscaler
+from snapcube.recon.training.loop import Course, Lesson, log_error
 from snapcube.recon.training.pictures import Pictures
 from snapcube.sim.filtering import enlarged, shrunk
 
 BATCHES, BATCH, SIDE, PASSES = 48, 12, 28, 10
+_STEPS = 20  # of ADMM, for each batch that the small filters learn from
 _RHO = 0.1  # of the curvature
 
 
@@ -36,9 +37,7 @@ class Options(Settings):
         def lesson(model: Upscaler, step: int) -> tuple[Tensor | None, float]:
             rng, scale = np.random.default_rng([seed, step]), SCALES[step % len(SCALES)]
             if step < self.filter_steps:
-                return filter_loss(
-                    model, shrunk(pictures.crops(rng, 4, 32 * scale), scale), PENALTY
-                )
+                return _filter_loss(model, shrunk(pictures.crops(rng, 4, 32 * scale), scale))
             batches = []
             for _ in range(BATCHES):
                 truth = pictures.crops(rng, BATCH, SIDE * scale).to(device)
@@ -49,6 +48,17 @@ class Options(Settings):
             return None, float(-10 * np.log10(error + 1e-12))
 
         return lesson
+
+
+def _filter_loss(model: Upscaler, crops: Tensor) -> tuple[Tensor, float]:
+    """The misfit at the best codes, away from the edges, where the crops wrap around."""
+    atoms = model.atoms.cpu()
+    coder = Coder(atoms.detach(), crops[:, 0], PENALTY, SMOOTHNESS)
+    coder.run(_STEPS)
+    rim = atoms.shape[-1] - 1
+    made = functional.conv2d(coder.codes(), atoms.transpose(0, 1).flip(2, 3))
+    detail = (crops - coder.parts()[1][:, None])[..., rim:, rim:]
+    return (made - detail).square().sum(), log_error(made, detail)[1]
 
 
 def _fit(

@@ -23,11 +23,21 @@ def test_one_noisy_snapshot_gives_the_alignment(cli, rig, kind, psnr):
     found = snapcube.load_instrument("new/c.yaml")
     assert status == 0 and "not determined" not in out
     assert found.spec.mask.offset_px == pytest.approx((1.4, -1.7), abs=0.15)
+    assert not found.spec.optics.blur_px
     assert found.spec.detector.dark_level == pytest.approx(300, rel=0.1)
     best, ours = (
         psnr(snapcube.reconstruct(snapshot, each, "fast"), scene) for each in (true, found)
     )
     assert ours > best - 0.5
+
+
+@pytest.mark.parametrize("kind", ["sd-cassi", "video"])
+def test_undeclared_blur_is_found_and_does_not_draw_the_offset(rig, kind):
+    nominal, scene, _ = rig(kind, (128, 128), detector=DETECTOR)
+    true = snapcube.varied(nominal, {"mask.offset_px": [0.15, -1.1], "optics.blur_px": 0.7})
+    found = snapcube.calibrate(nominal, snapcube.simulate(scene, true)["snapshot"].values)
+    assert found.instrument.spec.mask.offset_px == pytest.approx((0.15, -1.1), abs=0.2)
+    assert found.instrument.spec.optics.blur_px == pytest.approx(0.7, abs=0.15)
 
 
 @pytest.mark.parametrize("level", [0, 1])

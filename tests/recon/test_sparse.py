@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import snapcube
 from snapcube.cubes.synthetic import still_life
-from snapcube.recon.sparse.convolutional import Coder
+from snapcube.recon.sparse.convolutional import Coder, TracedCoder
 from snapcube.recon.sparse.lasso import fista
 from snapcube.recon.sparse.pursuit import Pursuit
 from snapcube.recon.training import dictionary, upscaling
@@ -90,6 +90,12 @@ def test_convolutional_codes_meet_the_conditions_for_a_minimum(shape, threads, r
         (images - made).roll((-y, -x), (1, 2))[:, None] * filters[:, :, y, x, None] for y, x in taps
     )
     assert slopes.abs().max() < 1.01 and (slopes - codes.sign())[codes != 0].abs().max() < 0.01
+
+
+def test_the_coder_that_training_traces_takes_the_same_steps():
+    torch.manual_seed(0)
+    problem = torch.randn(9, 1, 5, 5) / 5, torch.randn(2, 21, 30), 0.4, 3.0, 6.0, 0.2
+    torch.testing.assert_close(TracedCoder(*problem).run(3), Coder(*problem).run(3))
 
 
 @pytest.fixture
