@@ -2,13 +2,15 @@
 
     python benchmarks/everything.py [--only TEXT] [--sizes 64 512] [--cap SECONDS]
 
-Each cell runs in a process of its own, which gives its peak memory. A row stops before a size at
-which it would pass the cap. Peers that are not installed are left out.
+Each row runs in a process of its own, from small sizes to large, which gives its peak memory. It
+stops before a size at which it would pass the cap. Peers that are not installed are left out.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -24,6 +26,7 @@ SIZES = {
     512: [(28, 512, 512), (9, 509, 517)],
     2048: [(28, 2048, 2048)],
 }
+WARMING = (4, 24, 24)  # loading kernels and weights is not the work
 KINDS = ("sd-cassi", "dd-cassi", "video")
 FORMATS = (".zarr", ".nc", ".mat", ".npy", ".hdr", ".tif", ".mp4")
 PRIORS = (
@@ -82,7 +85,7 @@ def prepared(row: str, shape: tuple[int, int, int]) -> Callable[[], object]:
     keys = {"wavelengths_nm": nm.tolist(), "dispersion": {"pixels_per_band": 1}}
     keys = {"frames": shape[0]} if kind == "video" else keys
     rig = snapcube.load_instrument({"kind": kind, "mask": {"pattern": "bernoulli"}, **keys})
-    capture = snapcube.simulate(scene, rig)
+    capture = snapcube.simulate(scene, rig) if group in ("recipe", "peer", "command") else None
     if group == "recipe":
         return partial(snapcube.reconstruct, capture, rig, name.split()[0])
     if group in ("prior", "peer"):
@@ -108,12 +111,9 @@ def prepared(row: str, shape: tuple[int, int, int]) -> Callable[[], object]:
             ),
             "x.zarr",
         )
-    return partial(
-        subprocess.run,
-        [sys.executable, "-m", "snapcube", *COMMANDS[name].split()],
-        check=True,
-        capture_output=True,
-    )
+    # Started from here, the command would inherit this process's peak memory.
+    timer = [sys.executable, Path(__file__).absolute().with_name("measuring.py")]
+    return partial(subprocess.check_output, [*timer, *COMMANDS[name].split()])
 
 
 def peer(name: str, noisy, rig, capture) -> Callable[[], object]:
@@ -126,22 +126,33 @@ def peer(name: str, noisy, rig, capture) -> Callable[[], object]:
     from suites import Rig
 
     if name == "skimage tv":
-        return partial(denoise_tv_chambolle, noisy, 0.1, eps=0, max_num_iter=100, channel_axis=0)
+        return partial(denoise_tv_chambolle, noisy, 0.1, eps=0, max_num_iter=40, channel_axis=0)
     codes = rig.for_scene(noisy.shape[1:]).operator.codes.numpy()
     return partial(baseline, Rig({"kind": "dd-cassi"}, codes, codes), capture["snapshot"].values)
 
 
-def measure(row: str, shape: tuple[int, int, int]) -> None:
+def measure(row: str, shapes: list[tuple[int, int, int]], cap: float) -> None:
+    """Print the row's cells, one a line."""
     import resource
 
-    is_command = row.startswith("command")
-    if not is_command:
-        prepared(row, (4, 24, 24))()  # loading kernels and weights is not the work
-    run, start = prepared(row, shape), time.perf_counter()
-    run()
-    seconds = time.perf_counter() - start
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN if is_command else resource.RUSAGE_SELF)
-    print(json.dumps([seconds, usage.ru_maxrss / 1024]))
+    is_command, rate, start_up, home = row.startswith("command"), 0, 0, Path.cwd()
+    for shape in shapes if is_command else [WARMING, *shapes]:
+        voxels = math.prod(shape)
+        if rate * voxels > cap:
+            return
+        with tempfile.TemporaryDirectory(dir=home) as folder, contextlib.chdir(folder):
+            run, start = prepared(row, shape), time.perf_counter()
+            result = run()
+            seconds = time.perf_counter() - start
+            megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            if is_command:
+                seconds, megabytes, status = json.loads(result)
+                assert not status, f"exit status {status}"
+            del run, result
+        if shape != WARMING:
+            print(f"{1e9 * seconds / voxels:.4g}, {megabytes:.0f}", flush=True)
+            start_up = start_up or seconds * is_command
+            rate = max(seconds - start_up, 0) / voxels
 
 
 def machine() -> str:
@@ -165,47 +176,25 @@ def main() -> None:
     )
     parser.add_argument("--sizes", nargs="+", type=int, choices=SIZES, default=list(SIZES))
     parser.add_argument("--cap", type=float, default=60, help="seconds a cell")
-    parser.add_argument("--cell", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--row", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.cell:
-        return measure(options.cell[0], tuple(options.cell[1]))
-    shapes = [shape for size in options.sizes for shape in SIZES[size]]
+    shapes = sorted((shape for size in options.sizes for shape in SIZES[size]), key=math.prod)
+    if options.row:
+        return measure(options.row, shapes, options.cap)
     with ProcessPoolExecutor(1) as pool:  # a child inherits its parent's peak memory
         print(pool.submit(machine).result(), "\nEach cell: nanoseconds a voxel, and peak MB.\n")
     print(f"{'':34}" + "".join(f"{'x'.join(map(str, shape)):>16}" for shape in shapes))
     for row in (row for row in rows() if any(text in row for text in options.only)):
-        cells, rate = [], None
-        for shape in shapes:
-            voxels = shape[0] * shape[1] * shape[2]
-            if rate and rate * voxels > options.cap and voxels > 2**20:
-                cells.append("-")
-                continue
-            command = [
-                sys.executable,
-                Path(__file__).absolute(),
-                "--cell",
-                json.dumps([row, shape]),
-            ]
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    done = subprocess.run(
-                        command, cwd=folder, capture_output=True, timeout=options.cap + 30
-                    )
-                except subprocess.TimeoutExpired:
-                    cells, rate = [*cells, "-"], options.cap / voxels
-                    continue
-            if done.returncode:
-                cells.append(
-                    "refused"
-                    if b"exit status 2" in done.stderr or b"InputError" in done.stderr
-                    else "FAILED"
-                )
-                continue
-            seconds, megabytes = json.loads(done.stdout.splitlines()[-1])
-            work = max(seconds - 3 * row.startswith("command"), 0)  # less a command's start
-            rate = min(rate or work / voxels, work / voxels)
-            cells.append(f"{1e9 * seconds / voxels:.4g}, {megabytes:.0f}")
-        print(f"{row:34}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+        command = [sys.executable, Path(__file__).absolute(), *sys.argv[1:], "--row", row]
+        with tempfile.TemporaryDirectory() as folder:
+            child = subprocess.Popen(command, cwd=folder, stdout=-1, stderr=-1, text=True)
+            try:
+                cells, errors = child.communicate(timeout=4 * options.cap + 60)
+            except subprocess.TimeoutExpired:
+                child.kill()
+                cells, errors = child.communicate()[0], "stopped"
+        cause = errors.splitlines()[-1] if child.returncode else ""
+        print(f"{row:34}", *(f"{cell:>15}" for cell in cells.splitlines()), cause, flush=True)
     return None
 
 

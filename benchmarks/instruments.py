@@ -65,7 +65,11 @@ def design(data: Path, _scratch: Path) -> None:
         "dispersion": {"axis": "y", "pixels_per_band": 1},
     }
     studies = {
-        "spectra": (
+        "single disperser": (
+            single_disperser(np.ones((256, 256))).description,
+            lambda split: [x for _, x in lab_scenes(data, split)],
+        ),
+        "dual disperser": (
             dual,
             lambda split: [x[:, 128:384, 128:384] for _, x in cave_scenes(data, split)],
         ),

@@ -1,6 +1,7 @@
 """Timing and memory helpers that the benchmarks share."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -37,3 +38,7 @@ def run_chosen(*benchmarks: Callable[[Path, Path], None]) -> None:
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as scratch:
             known[name](arguments.data.absolute(), Path(scratch))
+
+
+if __name__ == "__main__":
+    print(json.dumps(command(*sys.argv[1:])))

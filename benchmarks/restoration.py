@@ -17,10 +17,11 @@ import snapcube
 def compare(truths: list[np.ndarray], methods: dict, border: int = 0) -> None:
     inner = (slice(border, -border or None),) * 2
     for name, run in methods.items():
+        run(truths[0])
         start, results = time.perf_counter(), [run(truth) for truth in truths]
         seconds = time.perf_counter() - start
         score = np.mean([psnr(r[inner], t[inner]) for r, t in zip(results, truths, strict=True)])
-        print(f"{name}: {score:.2f} dB in {seconds:.1f} s", flush=True)
+        print(f"{name}: {score:.2f} dB in {seconds:.2f} s", flush=True)
 
 
 def inpaint(data: Path, _scratch: Path) -> None:
@@ -31,6 +32,7 @@ def inpaint(data: Path, _scratch: Path) -> None:
         prior: lambda x, prior=prior: snapcube.restore(x, "inpaint", mask=holes(x), prior=prior)
         for prior in ("acsc", "ffdnet")
     }
+    methods["ffdnet, one step"] = lambda x: snapcube.restore(x, "inpaint", mask=holes(x), steps=1)
     methods["biharmonic"] = lambda x: inpaint_biharmonic(x, holes(x))
     compare(pictures(data / "images/Set12"), methods)
 

@@ -1,11 +1,13 @@
 """The speed of the operators, the command line's start, and the convergence checks."""
 
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 import yaml
+from everything import KINDS, prepared
 from measuring import command, least_seconds, run_chosen
 from score import baseline
 from suites import LAB_NM, cave_sd
@@ -49,6 +51,14 @@ def start(data: Path, scratch: Path) -> None:
         )
 
 
+def scaling(_data: Path, _scratch: Path) -> None:
+    for recipe, kind in product(("fast", "default"), KINDS):
+        runs = {side: prepared(f"recipe {recipe} {kind}", (28, side, side)) for side in (512, 2048)}
+        small = least_seconds(runs[512], 3)
+        ratio = least_seconds(runs[2048], 2 if recipe == "fast" else 1) / 16 / small
+        print(f"{recipe} {kind}: {small:.2f} s at 512, and {ratio:.2f} times that a voxel at 2048", flush=True)
+
+
 def checks(data: Path, scratch: Path) -> None:
     case = next(cave_sd(data, "train"))
     np.save(scratch / "mask.npy", case.rig.mask)
@@ -78,4 +88,4 @@ def checks(data: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_chosen(operators, start, checks)
+    run_chosen(operators, start, scaling, checks)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from snapcube.cubes.defaults import MEMORY_MB
@@ -32,6 +33,15 @@ class Running:
     overwrite: bool = False
     memory_mb: int = MEMORY_MB
     progress: Progress = lambda done, total: None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What is to be done. ``settings`` identify it, so that only the same job resumes a store."""
+
+    reader: Reader
+    settings: dict[str, Any]
+    make_job: Callable[[Instrument], Job]
     most_workers: int | None = None  # local ones, unless their number is given
 
 
@@ -64,15 +74,9 @@ class _Context(NamedTuple):
 
 
 def run_batch(
-    sources: Sequence[Location],
-    output: Location,
-    reader: Reader,
-    settings: dict[str, Any],
-    make_job: Callable[[Instrument], Job],
-    running: Running,
+    sources: Sequence[Location], output: Location, work: Batch, running: Running
 ) -> Summary:
-    """``settings`` identify the job, so that a store is only ever resumed by the same one."""
-    store = absolute(output)
+    store, reader, make_job = absolute(output), work.reader, cache(work.make_job)
     check_output(store)
     locations, listed = expanded(sources, scenes=reader.scenes)
     if store in locations and not listed:
@@ -86,14 +90,14 @@ def run_batch(
     jobs = {c.instrument: None for c in captures if c.instrument}
     tiles = {instrument: len(make_job(instrument).tiling) for instrument in jobs}
     tasks = sum(tiles[capture.instrument] for capture in captures if capture.instrument)
-    tasks = tasks if running.workers else min(tasks, running.most_workers or tasks)
+    tasks = tasks if running.workers else min(tasks, work.most_workers or tasks)
     with (
         scheduler_for(running.scheduler, running.workers, tasks, running.memory_mb) as scheduler,
         _writing(store),
         locked(store),
     ):
         groups = place(
-            store, settings, captures, make_job, batch=batch, overwrite=running.overwrite
+            store, work.settings, captures, make_job, batch=batch, overwrite=running.overwrite
         )
         run = _Run(groups, running.progress)
         context = _Context(

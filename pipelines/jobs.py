@@ -1,8 +1,7 @@
 """What simulation and reconstruction share: work that is done a tile at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from operator import getitem
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +9,6 @@ import xarray as xr
 
 from snapcube import __version__
 from snapcube.cubes.formats.stores import FORMAT_VERSION, VERSION_KEY
-from snapcube.cubes.labels import LABELS, Labels, label_coords
 from snapcube.pipelines.tiles import Tile, Tiling, within
 from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
 from snapcube.sim.jit import Array
@@ -115,104 +113,8 @@ def described(
     return xr.Dataset({**variables, **arrays}, {**job.instrument.plane_coords, **coords}, attrs)
 
 
-def run_in_memory(
-    job: Job, inputs: Sequence[xr.DataArray], labels: Sequence[Labels], *, batch: bool
-) -> xr.Dataset:
-    """The job's output. If the inputs are dask arrays, it is one too, and nothing has run yet."""
-    run = _lazily if inputs[0].chunks else _now
-    outputs = [run(job, data, number) for number, data in enumerate(inputs)]
-    if batch:
-        variables = {
-            name: xr.Variable(
-                ("capture", *spec.dims), np.stack([each[name] for each in outputs]), spec.attrs
-            )
-            for name, spec in job.fields.items()
-        }
-        coords = {
-            key: xr.Variable("capture", np.array([each.get(key, "") for each in labels], object))
-            for key in LABELS
-            if any(key in each for each in labels)
-        }
-    else:
-        variables = {
-            name: xr.Variable(spec.dims, outputs[0][name], spec.attrs)
-            for name, spec in job.fields.items()
-        }
-        coords = label_coords(labels[0], job.tiling.scene if "cube" in variables else None)
-    scalars = [name for name, spec in job.fields.items() if spec.is_coordinate]
-    coords |= {name: variables.pop(name) for name in scalars}
-    return described(job, variables, coords)
-
-
 def no_pulse() -> None:
     pass
-
-
-def _now(job: Job, data: xr.DataArray, number: int) -> dict[str, Array]:
-    shared, tiling = job.prepare(data), job.tiling
-    output: dict[str, Array] = {
-        name: np.empty(shape_of(job, spec), spec.dtype) for name, spec in job.fields.items()
-    }
-    for name in shared.keys() & output.keys():
-        output[name][()] = shared[name]
-    for index in range(len(tiling)):
-        for name, part in job.run(data, number, tiling[index], shared, no_pulse).items():
-            spec = job.fields[name]
-            if spec.is_picture and len(tiling) == 1:
-                output[name] = part
-            else:
-                output[name][(..., *spec.region(tiling[index])) if spec.is_picture else index] = (
-                    part
-                )
-    return output
-
-
-def _lazily(job: Job, data: xr.DataArray, number: int) -> dict[str, Array]:
-    import dask.array as da
-    from dask.delayed import delayed
-
-    held, tiling = delayed(job, traverse=False), job.tiling
-    # Held whole, a lazy scene would be computed by dask before each task. It reads its own windows.
-    source = delayed(_Opaque(data), traverse=False) if data.ndim == 3 else delayed(_Opaque)(data)
-    shared = delayed(_prepare)(held, source)
-    parts = [delayed(_run)(held, source, number, index, shared) for index in range(len(tiling))]
-
-    def piece(values: object, name: str, shape: tuple[int, ...]) -> Any:
-        dtype = job.fields[name].dtype
-        return da.from_delayed(
-            delayed(np.asarray)(delayed(getitem)(values, name), dtype), shape, dtype
-        )
-
-    output = {}
-    for name, spec in job.fields.items():
-        shape = shape_of(job, spec)
-        if not spec.dims:
-            output[name] = piece(shared, name, ())
-        elif not spec.is_picture:
-            output[name] = da.stack([piece(part, name, shape[1:]) for part in parts])
-        else:
-            sizes = ([s.stop - s.start for s in spec.region(tiling[i])] for i in range(len(tiling)))
-            blocks = [
-                piece(part, name, (*shape[:-2], *size))
-                for part, size in zip(parts, sizes, strict=True)
-            ]
-            across = tiling.grid[1]
-            whole = da.block([blocks[at : at + across] for at in range(0, len(blocks), across)])
-            output[name] = whole.rechunk((*shape[:-2], *tiling.chunk))
-    return output
-
-
-@dataclass(frozen=True)
-class _Opaque:
-    data: xr.DataArray
-
-
-def _prepare(job: Job, source: _Opaque) -> Values:
-    return job.prepare(source.data)
-
-
-def _run(job: Job, source: _Opaque, number: int, index: int, shared: Values) -> Values:
-    return job.run(source.data, number, job.tiling[index], shared, no_pulse)
 
 
 def window_of(data: xr.DataArray, rows: slice, columns: slice) -> Array:

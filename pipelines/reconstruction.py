@@ -20,14 +20,14 @@ from snapcube.pipelines.jobs import (
     no_pulse,
     picture_fields,
     picture_values,
-    run_in_memory,
 )
+from snapcube.pipelines.memory import run_in_memory
 from snapcube.pipelines.snapshots import CaptureLike, as_variables, captures_in
 from snapcube.pipelines.tiles import Tile, Tiling, plan_tiles, samples, within
 from snapcube.pipelines.windows import Window
 from snapcube.recon.colour_video import ColourVideo
 from snapcube.recon.conditioning import Levels
-from snapcube.recon.devices import find_device, this_threads
+from snapcube.recon.devices import device_count, find_device, this_threads
 from snapcube.recon.driver import Driver, Record
 from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
@@ -69,7 +69,11 @@ def reconstruct(
     sized = instrument.for_snapshot(captures[0].shape[-2:])
     method = choose_method(recipe, sized.spec.kind, prior, weights)
     job = Reconstruction(sized, method, tile, memory_mb, find_device(device))
-    return run_in_memory(job, captures, [labels_of(each) for each in captures], batch=stacked)
+    labels = [labels_of(each) for each in captures]
+    most = 1 if prior else device_count(job.device)  # a user's prior may hold state
+    return run_in_memory(
+        job, captures, labels, batch=stacked, memory_mb=memory_mb, most_workers=most
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,16 +1,14 @@
 """Simulate or reconstruct files, as the command line does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from snapcube.cubes.errors import InputError
 from snapcube.cubes.export import check_target, save
 from snapcube.cubes.files import Layout
 from snapcube.cubes.locations import Location, absolute, suffix
-from snapcube.pipelines.batch import Running, Summary, run_batch
+from snapcube.pipelines.batch import Batch, Running, Summary, run_batch
 from snapcube.pipelines.inputs import Reader
 from snapcube.pipelines.jobs import Job
 from snapcube.pipelines.placement import remove
@@ -38,14 +36,8 @@ def simulate_files(
     instrument = load_instrument(instrument)
     settings = {"command": "simulate", "instrument": instrument.digest}
     reader = Reader(True, layout or Layout(), instrument)
-    return _run(
-        scenes,
-        output,
-        reader,
-        settings,
-        lambda sized: Simulation(sized, seed),
-        running or Running(),
-    )
+    work = Batch(reader, settings, lambda sized: Simulation(sized, seed))
+    return _run(scenes, output, work, running or Running())
 
 
 def reconstruct_files(
@@ -72,37 +64,27 @@ def reconstruct_files(
     )
     where, memory_mb = find_device(device), running.memory_mb
 
-    running = replace(running, most_workers=device_count(where))
-
     def make_job(sized: Instrument) -> Job:
         return Reconstruction(
             sized, choose_method(recipe, sized.spec.kind, prior, weights), tile, memory_mb, where
         )
 
     settings = {"command": "reconstruct", "instrument": given and given.digest}
-    return _run(
-        snapshots, output, Reader(False, layout or Layout(), given), settings, make_job, running
-    )
+    work = Batch(Reader(False, layout or Layout(), given), settings, make_job, device_count(where))
+    return _run(snapshots, output, work, running)
 
 
-def _run(
-    sources: Sequence[Location],
-    output: Location,
-    reader: Reader,
-    settings: dict[str, Any],
-    make_job: Callable[[Instrument], Job],
-    running: Running,
-) -> Summary:
+def _run(sources: Sequence[Location], output: Location, work: Batch, running: Running) -> Summary:
     """Another format than zarr is written from a store beside it, which is then removed."""
     if isinstance(sources, str | Path):
         sources = [sources]
     if suffix(output) == ".zarr":
-        return run_batch(sources, output, reader, settings, cache(make_job), running)
+        return run_batch(sources, output, work, running)
     check_target(output, running.overwrite)
     if absolute(output) in map(absolute, sources):
         raise InputError(f"{output}: is both an input and the output. Choose another output.")
     store = f"{absolute(output)}.work.zarr"
-    summary = run_batch(sources, store, reader, settings, cache(make_job), running)
+    summary = run_batch(sources, store, work, running)
     groups, kind = open_groups(store), suffix(output)
     written = []
     for path, dataset in groups.items():

@@ -68,6 +68,13 @@ class Threads:
             finally:
                 stopping.set()
 
+    def each(self, task: Callable[[int, Callable[[], None]], None], count: int) -> None:
+        """Call ``task(number, pulse)`` for its effects. One worker is the calling thread."""
+        if self.workers > 1:
+            self.run(lambda _, *given: task(*given), None, range(count), lambda *_: None)
+        for number in range(count if self.workers == 1 else 0):
+            task(number, lambda: None)
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -130,13 +137,21 @@ def scheduler_for(
     elif not workers and (client := _active_client()):
         yield Cluster(client)
     else:
+        with local_threads(workers, tasks, memory_mb) as threads:
+            yield threads
+
+
+@contextmanager
+def local_threads(workers: int | None, tasks: int, memory_mb: int) -> Iterator[Threads]:
+    """By default one a core, as far as there are tasks, and half the memory holds them."""
+    cores = torch.get_num_threads()
+    if workers is None and min(cores, tasks) > 1:
         import psutil
 
-        cores = torch.get_num_threads()
-        affordable = max(1, psutil.virtual_memory().total // 2 // (memory_mb * 2**20))
-        workers = max(1, min(workers or min(cores, affordable), tasks))
-        with _torch_threads(max(1, cores // workers)):
-            yield Threads(workers)
+        workers = min(cores, psutil.virtual_memory().total // 2 // (memory_mb * 2**20))
+    workers = max(1, min(workers or 1, tasks))
+    with _torch_threads(max(1, cores // workers)):
+        yield Threads(workers)
 
 
 @contextmanager
@@ -184,6 +199,9 @@ def _active_client() -> Any:
 @contextmanager
 def _torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
+    if count == before:
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield

@@ -15,7 +15,8 @@ from snapcube.cubes.errors import InputError, about
 from snapcube.cubes.labelled import as_cube
 from snapcube.cubes.labels import Labels, labels_of
 from snapcube.cubes.resample import resample, resampling_matrix
-from snapcube.pipelines.jobs import Field, Values, picture_fields, run_in_memory, window_of
+from snapcube.pipelines.jobs import Field, Values, picture_fields, window_of
+from snapcube.pipelines.memory import run_in_memory
 from snapcube.pipelines.tiles import Tile, Tiling, within
 from snapcube.sim.dispersion import wavelengths_at
 from snapcube.sim.instrument import Instrument

@@ -30,7 +30,7 @@ class DataTerm(Generic[AnyOperator]):
 
     @cached_property
     def mean_gram(self) -> Tensor:
-        return self.operator.gram.mean((-2, -1), keepdim=True)
+        return self.operator.gram.detach().mean((-2, -1), keepdim=True)
 
     @property
     def size(self) -> float:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_BENDS = 12
+
 
 def filled(cube: Tensor) -> Tensor:
     """Each NaN becomes the mean of the nearest known values, at whatever scale has some."""
@@ -21,6 +23,22 @@ def filled(cube: Tensor) -> Tensor:
         filled((sums / counts)[:, 0])[None], cube.shape[1:], mode="bilinear"
     )
     return torch.where(cube.isfinite(), cube, coarse[0])
+
+
+def bent_to_fit(cube: Tensor) -> Tensor:
+    """As ``filled``, but narrow gaps then bend as a thin plate would, which keeps edges sharper."""
+    rates, now = cube.isnan() / 64, filled(cube)  # the squared Laplacian is at most 64
+    before = now
+    for _ in range(_BENDS):
+        ahead = before.lerp(now, 1.6)
+        before, now = now, ahead.addcmul_(rates, _laplacian(_laplacian(ahead)), value=-1.3)
+    return now
+
+
+def _laplacian(cube: Tensor) -> Tensor:
+    wide = functional.pad(cube, [1] * 4, "replicate")
+    total = wide[:, :-2, 1:-1] + wide[:, 2:, 1:-1]
+    return total.add_(wide[:, 1:-1, :-2]).add_(wide[:, 1:-1, 2:]).sub_(cube, alpha=4)
 
 
 def interpolated_colours(mosaic: Tensor, sites: Tensor) -> Tensor:

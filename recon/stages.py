@@ -11,6 +11,7 @@ from snapcube.cubes.errors import InputError
 from snapcube.recon.convergence.declared import proved_rate
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
+from snapcube.recon.heap import release_blocks
 from snapcube.recon.plain import is_whole
 from snapcube.recon.recipe import Iteration, Network, Recipe, load_recipe
 from snapcube.recon.solvers import Prior, Step, admm, gap
@@ -126,6 +127,7 @@ def run_stages(
     for stage in recipe.stages_for(kind):
         if isinstance(stage, Iteration) and not stage.runs_at(data.noise):
             continue
+        release_blocks(data.snapshot.numel())
         before = estimate if stage.keep else None
         if isinstance(stage, Network):
             if stage.solver == "video-network" and not is_whole(data):

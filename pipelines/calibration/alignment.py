@@ -196,7 +196,10 @@ def _refined(blocks: _Blocks, start: Array, free: Array, steps: int = 20) -> Arr
         (loss := blocks.misfits(traced).mean()).backward()  # type: ignore[arg-type]
         return loss.item(), traced.grad.numpy()  # type: ignore[union-attr]
 
-    bounds, options = np.stack([start - 2 * free, start + 2 * free], 1), {"maxfun": steps, "ftol": 1e-6}
+    bounds, options = (
+        np.stack([start - 2 * free, start + 2 * free], 1),
+        {"maxfun": steps, "ftol": 1e-6},
+    )
     return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
 
 

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, about, suggestion
 from snapcube.cubes.labelled import as_cube
-from snapcube.pipelines.design.gradient import reconstruction_loss
+from snapcube.pipelines.design.linear import linear_loss
 from snapcube.pipelines.design.sensing import sensing_loss
 from snapcube.pipelines.design.tile import Tile
+from snapcube.pipelines.design.unrolled import unrolled_loss
 from snapcube.pipelines.design.windows import Windows
 from snapcube.pipelines.simulation import as_seen_by, exposures_of
 from snapcube.sim.editing import varied
@@ -19,8 +20,8 @@ from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument
 from snapcube.sim.patterns import tile_text
 
-METHODS = {"gradient": reconstruction_loss, "dictionary": sensing_loss}
-STEPS = 1000
+METHODS = ("gradient", "dictionary")
+STEPS = 800
 _MOST_SIDE, _MOST_EXPOSURES = 1024, 200  # that are held in memory
 
 
@@ -53,11 +54,11 @@ def design(
         )
     tile = Tile(given.geometry, open, cell_px)
     stock, noise = _exposures(scenes, given), _noise(given)
-    scores = 0.3 * torch.randn(tile.shape, generator=torch.Generator().manual_seed(seed))
-    loss = METHODS[method](Windows(tile, stock, noise, np.random.default_rng(seed)))
-    cells = tile.binary(
-        tile.descend(loss, scores, steps, lambda done: progress(done, steps))
-    ).numpy()
+    gradient = unrolled_loss if given.spec.kind == "video" else linear_loss
+    windows = Windows(tile, stock, noise, np.random.default_rng(seed))
+    loss = (gradient if method == "gradient" else sensing_loss)(windows)
+    scores = tile.descend(loss, tile.start(seed), steps, lambda done: progress(done, steps))
+    cells = tile.binary(scores).numpy()
     cells = cells.swapaxes(1, 2) if given.geometry.axis == "y" else cells
     mask = {"pattern": "tiled", "tile": tile_text(cells), "cell_px": cell_px}
     if given.spec.kind == "video" and given.geometry.step:

@@ -24,12 +24,25 @@ class Tile:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """In layers and cells. With a period below the spread, two planes would share a code."""
+        """In layers and cells. With a period below the spread, two planes would share a code.
+
+        Behind a single disperser a short period is confused with the scene's own, so it is longer.
+        """
         geometry = self.geometry
         if not geometry.step:
             return geometry.planes, _VIDEO_SIDE, _VIDEO_SIDE
-        period = max(geometry.extent + abs(geometry.step), _ACROSS * self.cell)
-        return 1, _ACROSS, -(-period // self.cell)
+        times, spread = 1 + geometry.shears, geometry.extent + abs(geometry.step)
+        return 1, times * _ACROSS, max(-(-(times * spread + times - 1) // self.cell), _ACROSS)
+
+    def start(self, seed: int) -> Tensor:
+        """Scores. A large tile moves slowly, so its cells already alternate across the shear."""
+        scores = torch.randn(self.shape, generator=torch.Generator().manual_seed(seed))
+        if not self.geometry.shears:
+            return 0.3 * scores
+        rising = (torch.pi * torch.fft.fftfreq(self.shape[1])).sin().abs()[:, None]
+        for _ in range(8):
+            scores = torch.fft.ifft2(torch.fft.fft2(self.binary(scores)).sgn() * rising).real
+        return 1.5 * scores / scores.std()
 
     @property
     def shears(self) -> list[int]:
@@ -63,9 +76,10 @@ class Tile:
         """Lower ``loss(cells, step)``. The cells are grey at first, and harden as it goes."""
         scores = scores.clone().requires_grad_()
         optimiser = torch.optim.Adam([scores], betas=(0.9, 0.99))
+        rate = 0.1 if self.geometry.shears else 0.3
         for step in range(steps):
             done = step / steps
-            optimiser.param_groups[0]["lr"] = 0.3 * (1 - done) + 0.01
+            optimiser.param_groups[0]["lr"] = rate * (1 - done) + 0.01
             edge = scores.detach().flatten(1).quantile(1 - self.share, 1)[:, None, None]
             soft = torch.sigmoid((scores - edge) * (1 + 3 * done))
             cells = soft + min(1, 1.5 * done) * (self.binary(scores) - soft).detach()

@@ -13,7 +13,7 @@ from snapcube.recon.statistics import cosines
 from snapcube.recon.training.scenes import patch
 
 SIDE = 8
-_SPECTRA = 8
+_SPECTRA, _SHEARED_SPECTRA = 16, 28  # a shear turns detail in space into detail in the spectrum
 _CROP = 8  # windows a side, of a crop
 
 
@@ -28,9 +28,8 @@ class Windows:
 
     @cached_property
     def waves(self) -> Tensor:
-        return cosines(
-            self.tile.geometry.planes, _SPECTRA * (2 if self.tile.geometry.shears else 1)
-        )
+        geometry = self.tile.geometry
+        return cosines(geometry.planes, _SHEARED_SPECTRA if geometry.shears else _SPECTRA)
 
     def patches(self, count: int) -> Tensor:
         """``(count, pixel, cosine)``, less each one's mean."""
@@ -52,11 +51,15 @@ class Windows:
 
     def codes(self, cells: Tensor, count: int) -> Tensor:
         """``(count, pixel, cosine)`` at random places. Its product with a patch sums to y."""
-        period = torch.einsum("pyx,pk->yxk", self.tile.codes(cells), self.waves)
+        period = torch.einsum("pyx,pk->kyx", self.tile.codes(cells), self.waves)
+        return self.cut(period, count, SIDE).flatten(2).mT
+
+    def cut(self, period: Tensor, count: int, side: int) -> Tensor:
+        """``(count, layer, y, x)``: squares at random places of a pattern that repeats."""
         y, x = (
             torch.from_numpy(
-                (self.rng.integers(length, size=(count, 1)) + np.arange(SIDE)) % length
+                (self.rng.integers(length, size=(count, 1)) + np.arange(side)) % length
             )
-            for length in period.shape[:2]
+            for length in period.shape[1:]
         )
-        return period[y[:, :, None], x[:, None]].flatten(1, 2)
+        return period[:, y[:, :, None], x[:, None]].transpose(0, 1)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
+from snapcube.recon.heap import release_blocks
 from snapcube.recon.networks.initial import see_detail, start_layers
 from snapcube.recon.networks.layers import LEAK, bent, halved, joined
 from snapcube.recon.networks.pieces import in_pieces
@@ -164,6 +165,7 @@ class SpectralNetwork(nn.Module):
                 partial(stage, facts), (maps, 0.5 * memory), _PIXELS_A_CALL // 4, _REACH // 2
             )
             del maps
+            release_blocks(rows * columns)
             change = _corrected(change, _read_out(stage.get_submodule("leave"), memory), near)
             step = data_step(change)
         gate = functional.pixel_shuffle(_read_out(self.gate, memory), 2)[..., :rows, :columns]

@@ -5,6 +5,7 @@ On patches that is LISTA (Gregor and LeCun 2010), and with convolutions ACSC (Sr
 """
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +21,24 @@ _BLUR = 15  # ACSC codes what a mean over this many pixels each way leaves
 class Unrolled(nn.Module):
     """``z <- shrink(z + E_k (x - D_k z))``, with the last D as the dictionary of the result."""
 
-    def __init__(self, atoms: int, side: int, steps: int, overlap: float) -> None:
+    def __init__(self, atoms: int, side: int, steps: int) -> None:
         super().__init__()
+        overlap = self.overlap(atoms, side)
         start = torch.randn(atoms, 1, side, side)
         start = functional.normalize(start.flatten(1)).view_as(start) / overlap**0.5
         self.encoders = nn.Parameter(start[:, 0].repeat(steps, 1, 1, 1))
         self.decoders = nn.Parameter(self.encoders.detach().clone())  # the transpose, at first
         self.thresholds = nn.Parameter(torch.full((steps, atoms), 0.1 / overlap**0.5))
+
+    @classmethod
+    def sized_for(cls, state: State) -> Self:
+        steps, atoms, side, _ = state["encoders"].shape
+        return cls(atoms, side, steps)
+
+    @staticmethod
+    def overlap(atoms: int, side: int) -> float:
+        """About the largest eigenvalue of D'D, for random atoms."""
+        raise NotImplementedError
 
     @property
     def atoms(self) -> Tensor:
@@ -57,13 +69,9 @@ class Unrolled(nn.Module):
 
 
 class Lista(Unrolled):
-    def __init__(self, atoms: int = 128, side: int = 8, steps: int = 4) -> None:
-        super().__init__(atoms, side, steps, (1 + atoms**0.5 / side) ** 2)
-
-    @classmethod
-    def sized_for(cls, state: State) -> "Lista":
-        steps, atoms, side, _ = state["encoders"].shape
-        return cls(atoms, side, steps)
+    @staticmethod
+    def overlap(atoms: int, side: int) -> float:
+        return float((1 + atoms**0.5 / side) ** 2)
 
     def forward(self, patches: Tensor, sigma: Tensor) -> Tensor:
         """Denoise ``(n, value)`` patches of zero mean. ``sigma`` is ``(n, 1)``."""
@@ -75,15 +83,14 @@ class Lista(Unrolled):
 class Acsc(Unrolled):
     """The codes lie on every second pixel, which allows four times the steps in the same time."""
 
-    def __init__(self, atoms: int = 64, side: int = 7, steps: int = 10) -> None:
-        super().__init__(atoms, side, steps, atoms / 2)
+    def __init__(self, atoms: int, side: int, steps: int) -> None:
+        super().__init__(atoms, side, steps)
         self.register_buffer("stride", torch.full((1,), 2.0))
         self.reach = 4 * side + _BLUR // 2  # beyond which little changes
 
-    @classmethod
-    def sized_for(cls, state: State) -> "Acsc":
-        steps, atoms, side, _ = state["encoders"].shape
-        return cls(atoms, side, steps)
+    @staticmethod
+    def overlap(atoms: int, side: int) -> float:
+        return atoms / 2
 
     def forward(self, images: Tensor, sigma: Tensor) -> Tensor:
         """Denoise ``(n, 1, y, x)``. The four pixels of each 2 x 2 cell become channels."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from snapcube.cubes.errors import InputError, about, reading, size_text
 from snapcube.cubes.output import staged
+from snapcube.recon.heap import reuse_blocks
 
 BUNDLED = Path(__file__).parents[1] / "weights"
 
@@ -67,9 +68,7 @@ def save_network(network: nn.Module, path: Path, record: dict[str, str]) -> None
 def _frozen(
     build: Callable[[State], nn.Module], path: Path, device: torch.device, _changed: int
 ) -> nn.Module:
-    # Once glibc has freed one block this large, it reuses smaller ones. Until then it hands each
-    # layer's memory back to the system, and faulting it in again takes a tenth of a network's time.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
+    reuse_blocks()
     return on_device(load_network(build, path).requires_grad_(False).eval(), device)
 
 

@@ -13,9 +13,9 @@ from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.weights import bundled, trained
 from snapcube.recon.priors.spec import PriorSpec
 from snapcube.recon.solvers import Prior
-from snapcube.recon.sparse.denoiser import RIM, SMOOTHNESS, STEPS, Denoiser
+from snapcube.recon.sparse.learned import SMOOTHNESS, Denoiser
 
-_PIXELS_A_CALL = 400 * 400
+_PIXELS_A_CALL, _RIM = 400 * 400, 8
 
 
 class Spec(PriorSpec):
@@ -25,15 +25,16 @@ class Spec(PriorSpec):
     smoothness: Positive = SMOOTHNESS
     beta: Positive = 1.0
     rho: Positive = 1.0
-    steps: Annotated[Whole, Field(ge=1, le=10_000)] = STEPS
+    steps: Annotated[Whole, Field(ge=1, le=10_000)] = Denoiser.steps
 
     def make(self) -> Prior:
         model = trained(Denoiser.sized_for, self.weights or bundled("csc"), torch.device("cpu"))
+        options = self.model_dump(exclude={"name", "weights"})
 
         def noise(planes: Tensor) -> Tensor:
-            wide = functional.pad(planes, [RIM] * 4, "replicate")
-            found: Tensor = model(wide, self.smoothness, self.beta, self.rho, self.steps)
-            return found[:, RIM:-RIM, RIM:-RIM]
+            wide = functional.pad(planes, [_RIM] * 4, "replicate")
+            found: Tensor = model(wide, **options)
+            return found[:, _RIM:-_RIM, _RIM:-_RIM]
 
         def denoised(cube: Tensor, sigma: float) -> Tensor:
             if not sigma:

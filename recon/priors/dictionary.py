@@ -46,7 +46,7 @@ class Spec(PriorSpec):
     taper: Annotated[Amount, Field(le=8)] = 0.5
 
     @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+    def alone(cls, sigma: float) -> dict[str, Any]:
         return {"stride": 1}
 
     def make(self) -> Prior:

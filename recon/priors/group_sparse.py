@@ -28,7 +28,7 @@ class Spec(GroupPrior):
     adapt: Annotated[Whole, Field(ge=0, le=1000)] = 0
 
     @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+    def alone(cls, sigma: float) -> dict[str, Any]:
         return {
             "stride": 2,
             "window": 48,

@@ -32,7 +32,7 @@ class Spec(PriorSpec):
 
     @property
     def reach(self) -> int:
-        return max(self.first.reach, int(4 * self.radius))
+        return max(self.first.reach, int(3.5 * self.radius))
 
 
 @dataclass

@@ -23,7 +23,7 @@ class PriorSpec(Settings):
         raise NotImplementedError
 
     @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+    def alone(cls, sigma: float) -> dict[str, Any]:
         """The defaults for denoising in one call. Those of the fields suit a step of a solver."""
         return {}
 

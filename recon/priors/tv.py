@@ -24,8 +24,8 @@ class Spec(PriorSpec):
     step: Annotated[Positive, Field(le=1)] = 0.9
 
     @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
-        return {"sweeps": 100}
+    def alone(cls, sigma: float) -> dict[str, Any]:
+        return {"sweeps": 40}
 
     def make(self) -> Prior:
         return TotalVariation(**self.model_dump(exclude={"name"}))
@@ -68,9 +68,9 @@ class TotalVariation:
             return cube + self._divergence(self.state)
         out, values = blank(cube.shape, cube), array(cube)
         numbers = np.array([weight, self.across, rate, keep], values.dtype)
-        arguments = values, numbers, self.isotropic, self.state.numpy(), out.numpy()
-        for _ in range(self.sweeps):
-            in_parallel(_sweep, len(cube), 0 if self.across else 2 * cube.numel(), *arguments)
+        arguments = values, numbers, self.isotropic, self.sweeps, self.state.numpy(), out.numpy()
+        work = 0 if self.across else 2 * self.sweeps * cube.numel()
+        in_parallel(_sweep, len(cube), work, *arguments)
         return out
 
     def _axes(self) -> list[tuple[int, float]]:
@@ -104,15 +104,26 @@ def _primal(
 
 @kernel
 def _sweep(
-    cube: Array, numbers: Array, isotropic: bool, dual: Array, out: Array, start: int, stop: int
+    cube: Array,
+    numbers: Array,
+    isotropic: bool,
+    sweeps: int,
+    dual: Array,
+    out: Array,
+    start: int,
+    stop: int,
 ) -> None:
-    """One dual step and the new primal, in one pass. Two rows of the old primal are kept."""
+    """Each dual step takes one pass, which keeps two rows of the primal.
+
+    A plane that stands alone takes all its sweeps while it is in the cache.
+    """
     weight, across, rate, keep = numbers[0], numbers[1], numbers[2], numbers[3]
     planes, rows, columns = cube.shape
     lines = np.empty((2, planes, columns + 1), cube.dtype)
     zeros, spare = np.zeros(columns, cube.dtype), np.zeros(columns, cube.dtype)
     group = stop - start if across else 1
-    for first in range(start, stop, group):
+    for turn in range((stop - start) // group * sweeps):
+        first = start + turn // sweeps * group
         for row in range(-1, rows):
             for plane in range(first, first + group):
                 below = lines[(row + 1) % 2, plane]
@@ -143,4 +154,5 @@ def _sweep(
                             min(max(py[i], -weight), weight),
                             min(max(pz[i], -weight), weight),
                         )
-                _primal(cube, dual, across, plane, row, zeros, out[plane, row])
+                if turn % sweeps == sweeps - 1:
+                    _primal(cube, dual, across, plane, row, zeros, out[plane, row])

@@ -21,7 +21,7 @@ class Spec(GroupPrior):
         return clean
 
     @classmethod
-    def alone(cls, planes: int, sigma: float) -> dict[str, Any]:
+    def alone(cls, sigma: float) -> dict[str, Any]:
         patch = 6 if sigma < 0.08 else 7 if sigma < 0.16 else 8
         return {
             "patch": patch,

@@ -60,8 +60,7 @@ def denoise(
         scale = unit_scale(cube, float(level.median()))
         scaled: Any = level / scale if level.ndim else float(level) / scale
         cube = (
-            for_one_call(spec, cube, float(level.median()) / scale).make()(cube / scale, scaled)
-            * scale
+            for_one_call(spec, float(level.median()) / scale).make()(cube / scale, scaled) * scale
         )
     return like(image, cube.reshape(values.shape).to(values.device))
 
@@ -82,8 +81,8 @@ def prior_spec(prior: PriorLike, weights: str | Path | None) -> PriorSpec:
     return validated(_Choice, {"prior": prior}).prior
 
 
-def for_one_call(spec: PriorSpec, cube: Tensor, sigma: float) -> PriorSpec:
-    defaults = spec.alone(len(cube), sigma)
+def for_one_call(spec: PriorSpec, sigma: float) -> PriorSpec:
+    defaults = spec.alone(sigma)
     return spec.model_copy(
         update={k: v for k, v in defaults.items() if k not in spec.model_fields_set}
     )

@@ -33,12 +33,13 @@ from snapcube.recon.restoration.denoising import (
 )
 from snapcube.recon.restoration.noise import estimate_sigmas, salt_and_pepper
 from snapcube.recon.solvers import Prior
-from snapcube.recon.sparse.upscaler import SCALES
+from snapcube.recon.sparse.learned import SCALES
 from snapcube.sim.filtering import bayer_sites
 
 log = logging.getLogger(__name__)
 
 MOST_VALUES = 2**28  # of the result
+MOST_STEPS = 1000
 # Each task, and the option that only it takes.
 TASKS = {
     "denoise": "impulses",
@@ -60,6 +61,7 @@ def restore(
     psf: float | ArrayLike | None = None,
     scale: int | None = None,
     impulses: bool | None = None,
+    steps: int | None = None,
     weights: str | Path | None = None,
     device: str | torch.device = "cpu",
 ) -> Image:
@@ -67,13 +69,16 @@ def restore(
 
     NaN marks a missing pixel, as does a ``mask`` that is not zero. ``sigma`` is the noise, in the
     image's units: estimated for denoise and deblur, and otherwise zero. ``psf`` is a kernel, or a
-    Gaussian's deviation in pixels. ``impulses`` says whether there is salt and pepper.
+    Gaussian's deviation in pixels. ``impulses`` says whether there is salt and pepper. Fewer
+    ``steps`` than the task's own trade quality for time.
     """
     own = {"impulses": impulses, "mask": mask, "pattern": pattern, "psf": psf, "scale": scale}
     if task not in TASKS:
         raise InputError(f"unknown task '{task}'. {suggestion(task, TASKS)}")
     if stray := [key for key, value in own.items() if value is not None and key != TASKS[task]]:
         raise InputError(f"'{stray[0]}' has no meaning for the task {task}. Remove it.")
+    if steps is not None and steps not in range(1, MOST_STEPS + 1):
+        raise InputError(f"steps is {steps}. Give a whole number from 1 to {MOST_STEPS}.")
     scale = (2 if scale is None else scale) if task == "upscale" else 1
     layout = _Layout.of(image, task, scale)
     cube = layout.planes(image).to(find_device(device), torch.float32)
@@ -103,12 +108,12 @@ def restore(
     with torch.no_grad():
         direct = not level.ndim or (spec and spec.takes_maps)
         if task == "denoise" and direct and cube.isfinite().all():
-            spec = spec and for_one_call(spec, cube, float(level.median()) / unit)
+            spec = spec and for_one_call(spec, float(level.median()) / unit)
             given: Any = noise
             clean = _made(spec, prior, level.ndim < 3)(cube, given) if level.any() else cube
         else:
             problem = _task(task, cube, noise, own[TASKS[task]], scale, upscaler)
-            clean = problem.solve(_made(spec, prior, True))
+            clean = problem.solve(_made(spec, prior, True), steps)
     clean = clean * unit / gains
     if len(clean) < len(present):
         clean = clean.new_full((len(present), *clean.shape[1:]), torch.nan).index_put_(

@@ -12,11 +12,11 @@ from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
-from snapcube.recon.filling import filled, interpolated_colours
+from snapcube.recon.filling import bent_to_fit, filled, interpolated_colours
 from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.weights import trained
 from snapcube.recon.solvers import Prior, Step, gap
-from snapcube.recon.sparse.upscaler import Upscaler
+from snapcube.recon.sparse.learned import Upscaler
 from snapcube.sim.filtering import Filtering, Weighting, bicubic_taps, enlarged
 from snapcube.sim.operator import Operator
 
@@ -34,11 +34,15 @@ class Task:
     steps: int
     kept: tuple[slice, slice] = (slice(None), slice(None))
 
-    def solve(self, prior: Prior) -> Tensor:
-        """Half-quadratic splitting: GAP, with a rho that grows as the prior's sigma falls."""
-        data, noise = self.data, self.data.noise
+    def solve(self, prior: Prior, count: int | None = None) -> Tensor:
+        """Half-quadratic splitting: GAP, with a rho that grows as the prior's sigma falls.
+
+        A ``count`` below the usual steps also lowers the first sigma.
+        """
+        data, noise, count = self.data, self.data.noise, count or self.steps
         first, last = self.sigmas
-        sigmas = np.geomspace(max(first, 1.5 * noise), max(last, noise), self.steps).tolist()
+        first = last * (first / last) ** min(1, count / self.steps) ** 0.4
+        sigmas = np.geomspace(max(first, 1.5 * noise), max(last, noise), count).tolist()
 
         def steps() -> Iterator[Step]:
             step = Step(self.start)
@@ -59,7 +63,7 @@ def inpainting(cube: Tensor, noise: float | Tensor) -> Task:
     usual = float(levels.median())
     weights = (usual / levels.clamp(min=0.1 * usual) if usual else 1) * torch.ones_like(cube)
     data = DataTerm(Weighting(weights), weights * cube.nan_to_num(), seen, usual)
-    return Task(data, filled(cube), (0.15, 0.01), 24)
+    return Task(data, bent_to_fit(cube), (0.15, 0.01), 24)
 
 
 def demosaicking(mosaic: Tensor, sites: Tensor, noise: float) -> Task:

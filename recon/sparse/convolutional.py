@@ -7,14 +7,13 @@ convolutions. The whole state is ``v = x + u``, whose soft threshold is the code
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from snapcube.recon.networks.weights import State
 from snapcube.sim.jit import Array, array, in_parallel, kernel
 from snapcube.sim.lanes import WIDTH, aligned, load, splat, store, where_above, whole
 from snapcube.sim.products import product
@@ -23,24 +22,7 @@ _RELAXATION = 1.8
 _BLOCK = 96  # columns at a time, so that their patches stay in the first cache
 
 
-class Filters(nn.Module):
-    def __init__(self, count: int = 64, side: int = 8) -> None:
-        super().__init__()
-        noise = functional.avg_pool2d(torch.randn(count, 1, side + 1, side + 1), 2, 1)
-        self.filters = nn.Parameter(noise * side / 4 / noise.norm(dim=(2, 3), keepdim=True))
-
-    @classmethod
-    def sized_for(cls, state: State) -> Self:
-        count, _, side, _ = state["filters"].shape
-        return cls(count, side)
-
-    @property
-    def atoms(self) -> Tensor:
-        """``(filter, 1, y, x)``, each with a norm of one."""
-        return functional.normalize(self.filters.flatten(1)).view_as(self.filters)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Coder:
     """Minimises ``|s - l - sum d_k * z_k|^2 / 2 + penalty sum |z_k|_1`` for ``(n, y, x)`` images.
 
@@ -144,13 +126,18 @@ class Coder:
 class TracedCoder(Coder):
     """The same first run in torch's own operations, which is slower but has a gradient."""
 
+    _v: Tensor | int = 0
+    _u: Tensor | int = 0
+
+    def codes(self) -> Tensor:
+        return torch.as_tensor(self._v - self._u)
+
     def _pass(self, c: Tensor | None, times: int) -> Tensor:
         assert c is not None
         rim = self.filters.shape[-1] - 1
-        v, u = self.__dict__.get("_traced", (0, 0))
         wrapped = functional.pad(c[:, None], (0, rim, 0, rim), "circular")
-        v = v + _RELAXATION * (functional.conv2d(wrapped, self.filters) - u)
-        self.__dict__["_traced"] = v, (u := self._taken(v))
+        self._v = v = self._v + _RELAXATION * (functional.conv2d(wrapped, self.filters) - self._u)
+        self._u = u = self._taken(v)
         wrapped = functional.pad(v - times * u, (rim, 0, rim, 0), "circular")
         return functional.conv2d(wrapped, self.filters.transpose(0, 1).flip(2, 3))[:, 0]
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from snapcube.cubes.settings import Settings, Whole
-from snapcube.recon.sparse.denoiser import Denoiser
+from snapcube.recon.sparse.learned import Denoiser
 from snapcube.recon.training.loop import Course, Lesson, log_error
 from snapcube.recon.training.pictures import Pictures
 

@@ -1,4 +1,4 @@
-"""Teach the upscaler: its small filters first, then each scale's map and large filters."""
+"""Teach the upscaler: all its filters by gradients, then each scale's map and large filters."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,54 +11,46 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.cubes.settings import Settings, Whole
-from snapcube.recon.sparse.convolutional import Coder
-from snapcube.recon.sparse.upscaler import PENALTY, SCALES, SMOOTHNESS, Upscaler
+from snapcube.recon.sparse.learned import SCALES, Upscaler
 from snapcube.recon.training.loop import Course, Lesson, log_error
 from snapcube.recon.training.pictures import Pictures
 from snapcube.sim.filtering import enlarged, shrunk
 
-BATCHES, BATCH, SIDE, PASSES = 48, 12, 28, 10
-_STEPS = 20  # of ADMM, for each batch that the small filters learn from
+BATCHES, BATCH, SIDE, PASSES = 128, 6, 28, 6
+_INNER = (..., slice(3, -3), slice(3, -3))
 _RHO = 0.1  # of the curvature
 
 
 class Options(Settings):
-    atoms: Annotated[Whole, Field(ge=1, le=1024)] = 160
+    atoms: Annotated[Whole, Field(ge=1, le=1024)] = 64
     patch: Annotated[Whole, Field(ge=3, le=9)] = 5
-    filter_steps: Annotated[Whole, Field(ge=0)] = 400  # the steps after these fit a scale each
+    filter_steps: Annotated[Whole, Field(ge=0)] = 4500  # the steps after these fit a scale each
 
     def course(self) -> Course:
-        sizes, steps = (self.atoms, self.patch), self.filter_steps + 3 * len(SCALES)
-        return Course(lambda: Upscaler(*sizes), Upscaler.sized_for, self._lesson, steps, 2e-2)
+        sizes, steps = (self.atoms, self.patch), self.filter_steps + len(SCALES)
+        return Course(lambda: Upscaler(*sizes), Upscaler.sized_for, self._lesson, steps, 5e-3)
 
     def _lesson(self, paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
         pictures = Pictures.read(paths)
 
+        def batch(rng: np.random.Generator, scale: int) -> tuple[Tensor, Tensor]:
+            """Small pictures, and the phases of what their bicubic enlargements lack."""
+            truth = pictures.crops(rng, BATCH, SIDE * scale).to(device)
+            small = shrunk(truth, scale)
+            return small, functional.pixel_unshuffle(truth - enlarged(small, scale), scale)[_INNER]
+
         def lesson(model: Upscaler, step: int) -> tuple[Tensor | None, float]:
             rng, scale = np.random.default_rng([seed, step]), SCALES[step % len(SCALES)]
             if step < self.filter_steps:
-                return _filter_loss(model, shrunk(pictures.crops(rng, 4, 32 * scale), scale))
-            batches = []
-            for _ in range(BATCHES):
-                truth = pictures.crops(rng, BATCH, SIDE * scale).to(device)
-                small = shrunk(truth, scale)
-                lacking = functional.pixel_unshuffle(truth - enlarged(small, scale), scale)
-                batches.append((model.codes(small)[..., 2:-2, 2:-2], lacking[..., 2:-2, 2:-2]))
+                small, lacking = batch(rng, scale)
+                return log_error(model(small, scale)[_INNER], lacking, 3e-4)
+            with torch.no_grad():
+                pairs = (batch(rng, scale) for _ in range(BATCHES))
+                batches = [(model.codes(small)[_INNER], lacking) for small, lacking in pairs]
             error = _fit(model.maps[str(scale)], model.large[str(scale)], batches, rng)
             return None, float(-10 * np.log10(error + 1e-12))
 
         return lesson
-
-
-def _filter_loss(model: Upscaler, crops: Tensor) -> tuple[Tensor, float]:
-    """The misfit at the best codes, away from the edges, where the crops wrap around."""
-    atoms = model.atoms.cpu()
-    coder = Coder(atoms.detach(), crops[:, 0], PENALTY, SMOOTHNESS)
-    coder.run(_STEPS)
-    rim = atoms.shape[-1] - 1
-    made = functional.conv2d(coder.codes(), atoms.transpose(0, 1).flip(2, 3))
-    detail = (crops - coder.parts()[1][:, None])[..., rim:, rim:]
-    return (made - detail).square().sum(), log_error(made, detail)[1]
 
 
 def _fit(
@@ -67,7 +59,8 @@ def _fit(
     """Stochastic-average ADMM (Zhong and Kwok 2014). It returns the mean squared error.
 
     Each step takes one batch's gradient afresh, and moves along the mean of every batch's latest.
-    Its twin variables hold the constraints: filters in the unit ball, and maps on the simplex.
+    Its twin variables hold the constraints: maps on the simplex, and filters in the least ball
+    that holds them at the start, or else the unit one.
     """
     errors = np.zeros(len(batches))
 
@@ -78,6 +71,7 @@ def _fit(
         return torch.autograd.grad(loss, values)
 
     x = [mapping.detach().clone(), large.detach().clone()]
+    radius = max(1.0, float(_lengths(x[1]).max()))
     # Codes differ widely in energy, so each filter has a curvature of its own.
     energy = torch.stack([codes.square().mean((0, 2, 3)) for codes, _ in batches]).mean(0)
     energy = (energy + 0.01 * energy.mean() + 1e-12)[:, None, None]
@@ -94,7 +88,8 @@ def _fit(
             # The newest gradient counts for more than its share, which steadies the steps.
             step = (means[n] + 0.5 * fresh) / curvatures[n]
             x[n] = (x[n] + _RHO * (z[n] - u[n]) - step) / (1 + _RHO)
-            z[n] = (_on_simplex, _in_ball)[n](x[n] + u[n])
+            free = x[n] + u[n]
+            z[n] = free / (_lengths(free) / radius).clamp(min=1) if n else _on_simplex(free)
             u[n] += x[n] - z[n]
     mapping.data, large.data = z
     return float(errors.mean())
@@ -113,5 +108,5 @@ def _on_simplex(rows: Tensor) -> Tensor:
     return (rows - levels.max(1, keepdim=True).values).clamp(min=0)
 
 
-def _in_ball(filters: Tensor) -> Tensor:
-    return filters / torch.linalg.vector_norm(filters, dim=(0, 2, 3), keepdim=True).clamp(min=1)  # type: ignore[no-any-return]
+def _lengths(filters: Tensor) -> Tensor:
+    return filters.square().sum((0, 2, 3), keepdim=True).sqrt()

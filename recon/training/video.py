@@ -41,7 +41,7 @@ def _lesson(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
             scene = patch(clip[first : first + frames], SIDE, SIDE, rng, rng.uniform(1.5, 8))
             scene = scene.flip(0) if rng.random() < 0.5 else scene
         else:
-            scene = _layers(rng, stills, frames)
+            scene = moving_layers(rng, stills, frames)
         scene = scene.clamp(0, 1) ** log_uniform(rng, 0.7, 1.5) * rng.uniform(0.6, 1.1)
         return scene + normal(rng, *scene.shape) * 0.005 * rng.random()
 
@@ -76,7 +76,7 @@ def _camera(rng: np.random.Generator, frames: int, measured: bool) -> CodedSum:
     return Geometry(frames).operator(codes)
 
 
-def _layers(rng: np.random.Generator, stills: Sequence[Tensor], frames: int) -> Tensor:
+def moving_layers(rng: np.random.Generator, stills: Sequence[Tensor], frames: int) -> Tensor:
     """A background and up to three cut-outs, each moving in its own way."""
 
     def texture() -> Tensor:

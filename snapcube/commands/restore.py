@@ -43,6 +43,7 @@ def restore(
     impulses: Annotated[
         bool | None, Option(help="For denoise: salt and pepper. By default it is detected.")
     ] = None,
+    steps: Annotated[int | None, Option(help="Fewer are faster, and less exact.")] = None,
     weights: options.Weights = None,
     device: options.Device = "cpu",
     overwrite: options.Overwrite = False,
@@ -65,6 +66,7 @@ def restore(
         psf=psf,
         scale=scale,
         impulses=impulses,
+        steps=steps,
         weights=weights,
         device=device,
     )

@@ -8,7 +8,7 @@ import xarray as xr
 import snapcube
 from snapcube.cubes.synthetic import moving_life, still_life
 from snapcube.pipelines import sweeps
-from snapcube.pipelines.design import gradient, sensing
+from snapcube.pipelines.design import linear, sensing
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_bad_setting_is_refused_before_any_work_and_a_failed_run_fails_alone(c
 
 @pytest.mark.parametrize("method", ["gradient", "dictionary"])
 def test_a_designed_mask_can_be_built_and_beats_a_random_one(cli, rig, kind, method, monkeypatch):
-    monkeypatch.setattr(gradient, "_PATCHES", 2048), monkeypatch.setattr(gradient, "_KINDS", 3)
+    monkeypatch.setattr(linear, "_PATCHES", 2048), monkeypatch.setattr(linear, "_KINDS", 3)
     monkeypatch.setattr(sensing, "_PATCHES", 512), monkeypatch.setattr(sensing, "_ATOMS", 100)
     instrument, unseen, _ = rig(kind, (64, 64))
     scene = (

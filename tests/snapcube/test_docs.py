@@ -1,12 +1,18 @@
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
+import imageio.v3 as iio
+import numpy as np
 import pytest
+from scipy.io import savemat
 
 import snapcube
 from snapcube.cubes.settings import read_settings
+from snapcube.cubes.synthetic import moving_life, still_life
 from snapcube.recon.recipe import load_recipe
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +29,71 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
         load = snapcube.load_instrument if "kind" in read_settings(Path("a.yaml")) else load_recipe
         load("a.yaml")
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#:]+)\)", text))
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """A folder with a small file for each that the pages' commands name."""
+    folder = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        scene = still_life(np.arange(400, 1001, 20), (32, 40))
+        grey = (scene.values[8] * 255).astype("u1")
+        for path in ("scenes", "my_cubes", "cave/train", "video/train", "captures"):
+            Path(path).mkdir(parents=True)
+            if path != "captures":
+                snapcube.save(scene, f"{path}/a.nc")
+        for name in ("scene.hdr", "scene.mat", "soft.hdr"):
+            snapcube.save(scene, name)
+        for path in ("images/train400", "images/T91"):
+            Path(path).mkdir(parents=True), iio.imwrite(f"{path}/a.png", grey)
+        for name in ("noisy.png", "raw.png", "scan.tif", "tile.tif"):
+            iio.imwrite(name, grey)
+        iio.imwrite("holes.png", 255 * np.eye(32, 40, dtype="u1"))
+        Path("my_module.py").write_text("def denoiser(cube, sigma):\n    return cube / 2")
+
+        keys = {"wavelengths_nm": [450, 490, 532, 590, 650], "dispersion": {"pixels_per_band": 2}}
+        rig = snapcube.load_instrument(
+            {"kind": "sd-cassi", "mask": {"pattern": "bernoulli"}} | keys
+        )
+        for name in ("rig", "my-rig", "drawn"):
+            snapcube.save_instrument(rig, f"{name}.yaml")
+        cubes = dict(zip(("blue", "green", "red"), np.eye(5)[::2, :, None, None], strict=True))
+        for name, cube in (cubes | {"panel": 1}).items():
+            frame = snapcube.simulate(cube * np.ones((5, 32, 40)), rig)["snapshot"].values
+            iio.imwrite(f"{name}.tif", frame)
+        iio.imwrite("dark.tif", 0 * frame), iio.imwrite("flat.tif", 0 * frame + 1)
+        capture = snapcube.simulate(scene, rig)
+        np.save("capture.npy", capture["snapshot"]), shutil.copy("capture.npy", "captures")
+        snapcube.save(snapcube.reconstruct(capture, recipe="fast"), "result.zarr")
+
+        masks, video = (
+            np.random.default_rng(0).integers(0, 2, (32, 40, 8)),
+            moving_life(8, (32, 40)),
+        )
+        savemat("mask.mat", {"mask": masks[..., 0]})
+        tsa = shutil.copy(ROOT / "examples/tsa-rig.yaml", ".")
+        savemat("scene1.mat", {"meas": snapcube.simulate(scene, tsa)["snapshot"].values})
+        snapshot = (masks * np.moveaxis(video.values, 0, 2)).sum(2)
+        savemat("4fan14_cacti.mat", {"meas": snapshot, "mask": masks})
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_run(page, cli, stand_ins, monkeypatch):
+    """The shell only splits them into words. CI covers make, and long work takes one step."""
+    script = 'make() { :; }; python() { :; }; snapcube() { printf "%s\\t" "$@"; echo; }\n'
+    script += "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S))
+    printed = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
+    shutil.copytree(stand_ins, ".", dirs_exist_ok=True)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for line in printed.stdout.splitlines():
+        words = line.split("\t")[:-1]
+        if "-o" in words:
+            output = Path(words[words.index("-o") + 1])
+            shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
+        status, _, error = cli(*words, *["--steps", 1] * (words[0] in ("train", "design")))
+        assert status == 0, (words, error)
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
