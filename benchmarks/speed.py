@@ -56,7 +56,10 @@ def scaling(_data: Path, _scratch: Path) -> None:
         runs = {side: prepared(f"recipe {recipe} {kind}", (28, side, side)) for side in (512, 2048)}
         small = least_seconds(runs[512], 3)
         ratio = least_seconds(runs[2048], 2 if recipe == "fast" else 1) / 16 / small
-        print(f"{recipe} {kind}: {small:.2f} s at 512, and {ratio:.2f} times that a voxel at 2048", flush=True)
+        print(
+            f"{recipe} {kind}: {small:.2f} s at 512, and {ratio:.2f} times that a voxel at 2048",
+            flush=True,
+        )
 
 
 def checks(data: Path, scratch: Path) -> None:

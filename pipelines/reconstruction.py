@@ -151,7 +151,7 @@ class Reconstruction:
         window = Window.read(self.instrument, data, tile.window)
         cube, driver, hot = self._solved(self.method, window.inside(tile.window), shared, pulse)
         core, unit = within(tile.core, tile.window), self._levels(shared).peak / shared["exposure"]
-        cube = cube[(..., *core)].contiguous().mul_(unit)
+        cube = cube[(..., *core)].mul_(unit)
         history = np.full((len(Record._fields), self.steps), np.nan, np.float32)
         history[:, : len(driver.history)] = np.array(driver.history).T
         return {

@@ -17,11 +17,10 @@ from snapcube.sim.operator import LEAST_RIDGE, CodedSum, Operator
 
 def expand(basis: Tensor, coefficients: Tensor) -> Tensor:
     """The cube whose plane p is ``sum_k basis[p, k] * coefficients[k]``."""
-    if basis.shape[1] == 1:
-        return basis[..., None] * coefficients
     if suits_kernels(basis, coefficients):
         out = blank((len(basis), *coefficients.shape[1:]), coefficients)
-        torch.mm(basis, coefficients.flatten(1), out=out.flatten(1))
+        multiply = torch.mul if len(coefficients) == 1 else torch.mm
+        multiply(basis, coefficients.flatten(1), out=out.flatten(1))
         return out
     return torch.tensordot(basis, coefficients, 1)  # type: ignore[no-any-return]
 

@@ -1,6 +1,6 @@
 """The linear part of every instrument: code each plane, shift it, and add them up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -79,7 +79,10 @@ class CodedSum:
     @cached_property
     def gram(self) -> Tensor:
         """R = HH', the sum of the squared codes. Each voxel lights one pixel, so it is diagonal."""
-        return replace(self, masks=self.masks.square()).flat
+        gram = self.masks.new_zeros(*self.masks.shape[:-3], *self.snapshot_shape)
+        for code, lit in self._landings(gram):
+            lit.addcmul_(code, code)
+        return gram
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Callable[[Tensor], Tensor]:
         gain = seen / (self._gram_or_infinity + ridge)
@@ -100,11 +103,8 @@ class CodedSum:
     def response(self, spectrum: Tensor) -> Tensor:
         """The snapshot of a scene that has the same ``(plane,)`` values at every pixel."""
         snapshot = self.masks.new_zeros(*self.masks.shape[:-3], *self.snapshot_shape)
-        for value, (mask, top, left, down, right) in zip(
-            spectrum.tolist(), self.places, strict=True
-        ):
-            code = self._window(self.masks[..., mask, :, :], top, left)
-            self._window(snapshot, down, right).add_(code, alpha=value)
+        for value, (code, lit) in zip(spectrum.tolist(), self._landings(snapshot), strict=True):
+            lit.add_(code, alpha=value)
         return snapshot
 
     def forward(self, cube: Tensor) -> Tensor:
@@ -150,7 +150,8 @@ class CodedSum:
         masks = self.masks[
             ..., rows.start : rows.stop + below, columns.start : columns.stop + beyond
         ]
-        return CodedSum(masks.contiguous(), self.places, size)
+        masks = blank(masks.shape, masks).copy_(masks) if suits_kernels(masks) else masks
+        return CodedSum(masks, self.places, size)
 
     def to(self, device: torch.device) -> "CodedSum":
         masks = self.masks.to(device)
@@ -164,6 +165,12 @@ class CodedSum:
     def _pixels(self) -> Tensor:
         numbers = torch.arange(self.snapshot_shape[0] * self.snapshot_shape[1])
         return self.unshear(numbers.view(self.snapshot_shape)).flatten()
+
+    def _landings(self, snapshot: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each plane's code, and the part of ``snapshot`` that it lights."""
+        for mask, top, left, down, right in self.places:
+            code = self._window(self.masks[..., mask, :, :], top, left)
+            yield code, self._window(snapshot, down, right)
 
     def _window(self, image: Tensor, top: int, left: int) -> Tensor:
         return image[..., top : top + self.scene_shape[0], left : left + self.scene_shape[1]]

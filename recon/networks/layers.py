@@ -17,10 +17,3 @@ def joined(features: Tensor, branch: Tensor) -> Tensor:
     """A residual block's output. It reuses the input's memory, unless a gradient needs that."""
     add = torch.add if branch.requires_grad else Tensor.add_
     return add(features, branch, alpha=_BRANCH)
-
-
-def halved(maps: Tensor) -> Tensor:
-    """Half the resolution and four times the channels, which lie last in memory."""
-    images, channels, rows, columns = maps.shape
-    cells = maps.view(images, channels, rows // 2, 2, columns // 2, 2).permute(0, 2, 4, 1, 3, 5)
-    return cells.reshape(images, rows // 2, columns // 2, -1).permute(0, 3, 1, 2)

@@ -16,11 +16,16 @@ def in_pieces(
     rows, columns = inputs[0].shape[-2:]
     if rows * columns <= pixels:
         return network(*inputs)
-    side, reach = max(math.isqrt(pixels), 4 * reach), -(-reach // _CELL) * _CELL
+    least, reach = (
+        math.ceil(rows * columns / max(pixels, 16 * reach**2)),
+        -(-reach // _CELL) * _CELL,
+    )
+    grids = ((down, math.ceil(least / down)) for down in range(1, least + 1))
+    down, across = min(grids, key=lambda grid: grid[0] * columns + grid[1] * rows)  # shortest cuts
 
-    def spans(length: int) -> list[tuple[slice, slice]]:
+    def spans(length: int, count: int) -> list[tuple[slice, slice]]:
         """What each piece reads, and the part of that which it keeps."""
-        step = math.ceil(length / math.ceil(length / side) / _CELL) * _CELL
+        step = math.ceil(length / count / _CELL) * _CELL
         return [
             (
                 slice(max(at - reach, 0), at + step + reach),
@@ -32,8 +37,8 @@ def in_pieces(
     strips = [
         [
             network(*(each[..., y, x] for each in inputs))[..., kept_y, kept_x]
-            for x, kept_x in spans(columns)
+            for x, kept_x in spans(columns, across)
         ]
-        for y, kept_y in spans(rows)
+        for y, kept_y in spans(rows, down)
     ]
     return torch.cat([torch.cat(strip, -1) for strip in strips], -2)

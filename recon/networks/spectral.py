@@ -17,7 +17,7 @@ from torch.nn import functional
 from snapcube.recon.data import DataTerm
 from snapcube.recon.heap import release_blocks
 from snapcube.recon.networks.initial import see_detail, start_layers
-from snapcube.recon.networks.layers import LEAK, bent, halved, joined
+from snapcube.recon.networks.layers import LEAK, bent, joined
 from snapcube.recon.networks.pieces import in_pieces
 from snapcube.recon.networks.precision import layer_type, reduced_precision
 from snapcube.recon.networks.weights import State
@@ -30,7 +30,7 @@ MOST_BANDS = 64  # in training
 _SIZES = torch.tensor([1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11])  # of the coefficients' errors
 _WIDTHS = (48, 64, 96)  # channels at a half, a quarter and an eighth of the resolution
 _FACTS = 8
-_PIXELS_A_CALL, _REACH = 512 * 512, 64
+_PIXELS_A_CALL, _REACH = 512 * 512, 48
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,8 @@ def _packed(maps: list[Tensor]) -> Tensor:
     """At half resolution, in whole cells of the coarsest level, and at the layers' precision."""
     rows, columns = maps[0].shape[-2:]
     stack = torch.cat([each.to(layer_type(each.device)) for each in maps], 1)
-    return halved(functional.pad(stack, (0, -columns % 8, 0, -rows % 8), mode="replicate"))
+    stack = functional.pad(stack, (0, -columns % 8, 0, -rows % 8), mode="replicate")
+    return functional.pixel_unshuffle(stack.contiguous(memory_format=torch.channels_last), 2)
 
 
 def _read_out(layer: nn.Module, memory: Tensor) -> Tensor:
