@@ -78,7 +78,7 @@ def run_batch(
 ) -> Summary:
     store, reader, make_job = absolute(output), work.reader, cache(work.make_job)
     check_output(store)
-    locations, listed = expanded(sources, scenes=reader.scenes)
+    locations, listed = expanded(sources, scenes=reader.scenes, instrument=reader.instrument)
     if store in locations and not listed:
         raise InputError(f"{store}: is both an input and the output. Choose another output.")
     captures = list(survey([each for each in locations if each != store], reader))

@@ -1,5 +1,6 @@
 """Figures: the demo's, and the drawing of an instrument."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,14 @@ from snapcube.sim.jit import Array
 _CORNER = 24  # pixels of a mask that are drawn
 
 
+class Drawing(Figure):
+    """A notebook shows a plain figure only once pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png")
+        return file.getvalue()
+
+
 def write_figure(figure: Figure, path: Path) -> None:
     with staged(path) as scratch:
         figure.savefig(scratch, dpi=100)
@@ -30,13 +39,13 @@ def comparison(
     title: str,
 ) -> Figure:
     """Truth, snapshot and result, and the spectra at some ``(y, x)`` points."""
-    figure = Figure((13, 3.4), layout="constrained")
+    figure = Drawing((13, 3.4), layout="constrained")
     widths = [1, snapshot.shape[1] / snapshot.shape[0], 1, 1.2]
     left, middle, right, spectra = figure.subplots(1, 4, width_ratios=widths)
     white = white_level(linear_colour(truth))
-    _show(left, true_colour(truth, white), f"Scene, {len(truth)} bands")
-    _show(middle, snapshot.values, "Snapshot")
-    _show(right, true_colour(cube, white), title)
+    show(left, true_colour(truth, white), f"Scene, {len(truth)} bands")
+    show(middle, snapshot.values, "Snapshot")
+    show(right, true_colour(cube, white), title)
     for (y, x), colour in zip(
         points, ("tab:red", "tab:green", "tab:blue", "goldenrod"), strict=False
     ):
@@ -53,23 +62,23 @@ def instrument_figure(instrument: Instrument) -> Figure:
     planes = sorted({0, min(1, geometry.planes - 1), geometry.planes - 1})
     size = min(_CORNER, operator.scene_shape[0]), min(_CORNER, operator.scene_shape[1])
     corner = operator.cropped(slice(0, size[0]), slice(0, size[1]))
-    figure = Figure((12, 6), layout="constrained")
+    figure = Drawing((12, 6), layout="constrained")
     figure.suptitle(
         f"{instrument.name}: the codes of the scene's first {size[0]} x {size[1]} pixels",
         parse_math=False,
     )
     top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     mask, *panels = top.subplots(1, len(planes) + 1)
-    _show(mask, corner.masks[0].numpy(), "The mask" if len(corner.masks) == 1 else "The first mask")
+    show(mask, corner.masks[0].numpy(), "The mask" if len(corner.masks) == 1 else "The first mask")
     places = bottom.subplots(1, len(planes) + 1)
-    _show(places[0], operator.flat.numpy(), "Snapshot of a white scene")
+    show(places[0], operator.flat.numpy(), "Snapshot of a white scene")
     for plane, panel, place in zip(planes, panels, places[1:], strict=True):
         _, top_row, left, down, right = operator.places[plane]
         code, landed = corner.codes[plane].numpy(), np.full(corner.snapshot_shape, np.nan)
         landed[down : down + size[0], right : right + size[1]] = code
         name = f"{instrument.plane_dim.title()} {plane}"
-        _show(panel, code, f"{name} in the scene:\nmask from row {top_row}, column {left}")
-        _show(place, landed, f"{name} on the detector:\nfrom row {down}, column {right}")
+        show(panel, code, f"{name} in the scene:\nmask from row {top_row}, column {left}")
+        show(place, landed, f"{name} on the detector:\nfrom row {down}, column {right}")
     return figure
 
 
@@ -84,7 +93,7 @@ def atoms_figure(atoms: Array) -> Figure:
     scale = np.abs(atoms).max((1, 2, 3), keepdims=True).clip(1e-12)
     cells[:count, :side, :side] = (0.5 + 0.5 * atoms / scale).transpose(0, 2, 3, 1)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(cells, down)])
-    figure = Figure((8, 8 * down / across + 0.4), layout="constrained")
+    figure = Drawing((8, 8 * down / across + 0.4), layout="constrained")
     axes = figure.subplots()
     axes.imshow(sheet[:-1, :-1], interpolation="nearest")
     axes.set(xticks=[], yticks=[], title=f"{count} atoms of {side} x {side} pixels")
@@ -93,7 +102,7 @@ def atoms_figure(atoms: Array) -> Figure:
 
 def check_figure(report: Mapping[str, Any]) -> Figure:
     """The prior's Lipschitz constants against sigma, and the lengths of the steps."""
-    figure = Figure((11, 4.2), layout="constrained")
+    figure = Drawing((11, 4.2), layout="constrained")
     figure.suptitle(
         "{recipe}: contraction {contraction}, convergence {convergence}".format_map(report),
         parse_math=False,
@@ -135,6 +144,8 @@ def check_figure(report: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _show(axes: Axes, picture: Array, title: str) -> None:
-    axes.imshow(picture, cmap="gray", interpolation="nearest" if len(picture) < 128 else None)
+def show(axes: Axes, picture: Array, title: str, span: tuple[float, float] | None = None) -> None:
+    axes.imshow(
+        picture, clim=span, cmap="gray", interpolation="nearest" if len(picture) < 128 else None
+    )
     axes.set(xticks=[], yticks=[], title=title, facecolor="lightsteelblue")

@@ -107,10 +107,13 @@ class Capture:
         return f"{self.location}#{self.index + 1}" if self.index else self.location
 
 
-def expanded(sources: Sequence[Location], *, scenes: bool) -> tuple[list[str], bool]:
+def expanded(
+    sources: Sequence[Location], *, scenes: bool, instrument: Instrument | None = None
+) -> tuple[list[str], bool]:
     """The files, and whether any came from a folder of them.
 
-    A folder of pictures is one scene, but many snapshots.
+    A folder of pictures is one scene, but many snapshots. The instrument's own mask and frames
+    may lie among them, and are passed over.
     """
     files, listed = [], False
     for source in map(absolute, sources):
@@ -127,6 +130,7 @@ def expanded(sources: Sequence[Location], *, scenes: bool) -> tuple[list[str], b
             join(source, name)
             for name in names
             if name[0] != "."
+            and not (instrument and join(source, name) in instrument.files)
             and not header_of(name, everything)
             and (suffix(name) in known or (scenes and names_in(join(source, name))))
         ]

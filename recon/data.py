@@ -30,12 +30,12 @@ class DataTerm(Generic[AnyOperator]):
 
     @cached_property
     def mean_gram(self) -> Tensor:
-        return self.operator.gram.detach().mean((-2, -1), keepdim=True)
+        return self.operator.gram.mean((-2, -1), keepdim=True)
 
     @property
     def size(self) -> float:
         """The snapshot's length, or for a black one that of a very dim scene's."""
-        dim = 0.03 * float(self.mean_gram * self.snapshot.numel()) ** 0.5
+        dim = 0.03 * float(self.mean_gram.detach() * self.snapshot.numel()) ** 0.5
         return max(lengths(self.snapshot, self.snapshot)[0], dim, 1e-30)
 
     def to(self: "DataTerm[Camera]", device: torch.device) -> "DataTerm[Camera]":

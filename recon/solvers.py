@@ -58,7 +58,7 @@ def admm(
     The dual u only ever acts through ``s = Hu``, so that one snapshot is kept in place of a cube.
     For zero rho, s is the running sum of the residuals, and this is accelerated GAP.
     """
-    weigh, ridge = data.weigher(rho), rho * float(data.mean_gram)
+    weigh, ridge = data.weigher(rho), rho * float(data.mean_gram.detach())
     z, r = start.estimate, data.residual(start.estimate)
     s = torch.zeros_like(r) if start.memory is None else start.memory
     for sigma in sigmas:

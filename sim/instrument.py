@@ -37,6 +37,7 @@ class Instrument:
     spec: InstrumentSpec
     mask: Array | None = None
     frames: Mapping[str, Array] = field(default_factory=dict)
+    files: frozenset[str] = frozenset()  # those that it was read from, and that hold nothing else
 
     def __repr__(self) -> str:
         size = "any size" if self.mask is None else size_text(self.camera.scene_shape)

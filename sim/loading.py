@@ -13,7 +13,7 @@ from snapcube.cubes.files import READERS, Layout, find, read_variables
 from snapcube.cubes.formats.lazy import Variables
 from snapcube.cubes.formats.stores import is_store
 from snapcube.cubes.labelled import wavelengths_beside
-from snapcube.cubes.locations import Location, suffix
+from snapcube.cubes.locations import Location, absolute, suffix
 from snapcube.cubes.settings import find_settings, read_settings, validated
 from snapcube.cubes.wavelengths import in_nanometres
 from snapcube.sim.curves import Curve
@@ -21,7 +21,7 @@ from snapcube.sim.detector import FRAMES
 from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.measured import mask_from, read_frame
-from snapcube.sim.schema import ArrayFile, InstrumentSpec
+from snapcube.sim.schema import ArrayFile, InstrumentSpec, Mask
 
 SHIPPED = Path(instruments.__file__).parent
 
@@ -107,27 +107,29 @@ def built(
         return [*map(with_tables, value)] if isinstance(value, tuple) else value
 
     spec = validated(InstrumentSpec, with_tables(spec))
-    frames = {
-        key: arrays[key]
-        if key in arrays
-        else read_frame(located(source.file), source, key.partition("_")[0])
-        for key in FRAMES
-        if isinstance(source := getattr(spec.detector, key), ArrayFile)
-    }
-    instrument = Instrument(spec, None, frames)
-    if "mask" in arrays:
-        instrument = Instrument(spec, arrays["mask"], frames)
-    elif spec.mask.file is not None:
-        path = located(spec.mask.file)
+    read: dict[str, Array] = {}
+    files: set[str] = set()
+    for key in (*FRAMES, "mask"):
+        source = spec.mask if key == "mask" else getattr(spec.detector, key)
+        if not isinstance(source, ArrayFile | Mask) or source.file is None:
+            continue
+        if key in arrays:
+            read[key] = arrays[key]
+            continue
+        path = located(source.file)
         with about(path):
-            instrument = Instrument(
-                spec,
-                mask_from(read_variables(path, spec.mask.layout), spec),
-                frames,
+            variables = read_variables(path, source.layout)
+            read[key] = (
+                mask_from(variables, spec)
+                if isinstance(source, Mask)
+                else read_frame(path, source, key.partition("_")[0])
             )
-    elif spec.mask.scene_size:
+        files |= {absolute(path)} if len(variables) == 1 else set()
+    frames = {key: read[key] for key in FRAMES if key in read}
+    instrument = Instrument(spec, read.get("mask", arrays.get("mask")), frames, frozenset(files))
+    if instrument.mask is None and spec.mask.scene_size:
         instrument = instrument.for_scene(spec.mask.scene_size)
-    elif frames:
+    elif instrument.mask is None and frames:
         instrument = instrument.for_snapshot(next(iter(frames.values())).shape)
     if instrument.mask is not None:
         instrument.detector  # noqa: B018 - a frame of the wrong size is reported now

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from snapcube.pipelines.checking import check as check
     from snapcube.pipelines.design.designing import design as design
     from snapcube.pipelines.evaluation import evaluate as evaluate
+    from snapcube.pipelines.notebook import draw as draw
     from snapcube.pipelines.reconstruction import reconstruct as reconstruct
     from snapcube.pipelines.runs import reconstruct_files as reconstruct_files
     from snapcube.pipelines.runs import simulate_files as simulate_files
@@ -44,6 +45,7 @@ _MODULES = {
     "check": "pipelines.checking",
     "declare": "recon.convergence.declared",
     "denoise": "recon.restoration.denoising",
+    "draw": "pipelines.notebook",
     "evaluate": "pipelines.evaluation",
     "load_instrument": "sim.loading",
     "open_cube": "cubes.labelled",

@@ -162,9 +162,10 @@ def calibrate(
                 f"--line {text}={path}: write the wavelength in nm, as in 532=green.tif."
             )
         lines[float(text.removesuffix("nm"))] = frame(path, "snapshot")
-    files = expanded(snapshots or [], scenes=False)[0][:MOST_SNAPSHOTS]
+    given = load_instrument(instrument)
+    files = expanded(snapshots or [], scenes=False, instrument=given)[0][:MOST_SNAPSHOTS]
     result = calibrate_from(
-        load_instrument(instrument),
+        given,
         {file: read_variables(file, layout) for file in files},
         layout,
         frame(dark, "dark"),

@@ -213,3 +213,18 @@ def test_a_store_of_format_version_1_opens_whole(cli):
     )
     np.testing.assert_allclose(again["cube"], cube, atol=0.02)
     assert cli("report", "result.zarr")[0] == 0
+
+
+def test_the_instruments_own_files_among_the_captures_are_no_captures(cli, captures):
+    folder = captures(2)
+    masks = snapcube.load_instrument("cacti").for_scene((32, 40)).operator.codes.numpy()
+    np.save(folder / "mask.npy", masks), np.save(folder / "dark.npy", np.zeros((32, 40)))
+    (folder / "rig.yaml").write_text(
+        "{kind: video, frames: 8, mask: mask.npy, detector: {dark_frame: dark.npy}}"
+    )
+    options = "-i", folder / "rig.yaml", "-r", "fast"
+    assert "2 of 2 captures" in cli("reconstruct", folder, *options, "-o", "a.zarr")[2]
+    np.savez(folder / "both.npz", mask=masks, meas=np.load(folder / "c0.npy"))
+    (folder / "mask.npy").unlink()
+    (folder / "rig.yaml").write_text("{kind: video, frames: 8, mask: both.npz}")
+    assert "4 of 4 captures" in cli("reconstruct", folder, *options, "-o", "b.zarr")[2]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import snapcube
 from snapcube.cubes.synthetic import still_life
 
 HOSTILE = "<img src=x onerror=document.title=1>&amp;"
@@ -62,3 +63,15 @@ def test_a_video_batch_plays_lists_failures_and_keeps_names_as_text(cli, page, c
     shown.locator("[data-show='1']").click()
     expect(shown.locator("#name")).to_contain_text(HOSTILE)
     assert shown.title() == "x.zarr - snapcube"
+
+
+@pytest.mark.parametrize("keys", [{}, {"shots": 2}])
+def test_a_result_a_capture_and_an_instrument_draw_themselves(rig, kind, keys):
+    instrument, scene, _ = rig(kind, (24, 32), **keys)
+    capture = snapcube.simulate(scene, instrument)
+    result = snapcube.reconstruct(capture, recipe="fast")
+    assert len(snapcube.draw(result).axes) == (4 if kind == "video" else 5)
+    for each in (result, capture) if keys else (instrument,):
+        assert snapcube.draw(each)._repr_png_().startswith(b"\x89PNG")
+    with pytest.raises(snapcube.InputError, match="draw takes"):
+        snapcube.draw(scene)

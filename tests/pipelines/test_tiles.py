@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,3 +74,15 @@ def test_a_black_tile_is_no_failure(rig, kind):
     snapshot[40:] = 0
     result = snapcube.reconstruct(snapshot, instrument, tile=64)
     assert result["cube"][:, 100:].max() < 0.02 and "unsettled" not in result["stop"].values
+
+
+def test_workers_in_memory_give_what_one_gives_and_hand_the_threads_back(rig, request):
+    instrument, _, snapshot = rig("video")
+    stack = np.stack([snapshot, 2 * snapshot, np.nan * snapshot])
+    alone = snapcube.reconstruct(stack[:2], instrument, "fast", tile=24, plane_axis=0)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(2)
+    assert snapcube.reconstruct(stack[:2], instrument, "fast", tile=24, plane_axis=0).equals(alone)
+    with pytest.raises(snapcube.InputError, match="no usable pixel"):
+        snapcube.reconstruct(stack, instrument, "fast", plane_axis=0)
+    assert torch.get_num_threads() == 2

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 from scipy.ndimage import convolve
 from scipy.signal import convolve2d
+from skimage.restoration import inpaint_biharmonic
 
 import snapcube
 from snapcube.cubes.formats import photos
@@ -180,3 +181,13 @@ def test_a_geotiff_keeps_its_type_place_wavelengths_and_no_data(cli):
 def test_bad_options_are_explained(task, options, cause):
     with pytest.raises(snapcube.InputError, match=cause):
         snapcube.restore(GREY, task, **options)
+
+
+def test_one_step_of_inpainting_already_beats_the_biharmonic_fill():
+    picture = still_life([560], (72, 80)).values[0]
+    holes = np.random.default_rng(0).random(picture.shape) < 0.5
+    one, usual = (snapcube.restore(picture, "inpaint", mask=holes, steps=n) for n in (1, None))
+    errors = [np.std(each - picture) for each in (usual, one, inpaint_biharmonic(picture, holes))]
+    assert errors[0] < errors[1] < errors[2]
+    with pytest.raises(snapcube.InputError, match="steps is 0"):
+        snapcube.restore(picture, "inpaint", mask=holes, steps=0)
