@@ -27,7 +27,7 @@ from snapcube.pipelines.tiles import Tile, Tiling, plan_tiles, samples, within
 from snapcube.pipelines.windows import Window
 from snapcube.recon.colour_video import ColourVideo
 from snapcube.recon.conditioning import Levels
-from snapcube.recon.devices import device_count, find_device, this_threads
+from snapcube.recon.devices import find_device, most_threads, this_threads
 from snapcube.recon.driver import Driver, Record
 from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
@@ -70,7 +70,7 @@ def reconstruct(
     method = choose_method(recipe, sized.spec.kind, prior, weights)
     job = Reconstruction(sized, method, tile, memory_mb, find_device(device))
     labels = [labels_of(each) for each in captures]
-    most = 1 if prior else device_count(job.device)  # a user's prior may hold state
+    most = 1 if prior else most_threads(job.device)  # a user's prior may hold state
     return run_in_memory(
         job, captures, labels, batch=stacked, memory_mb=memory_mb, most_workers=most
     )

@@ -15,7 +15,7 @@ from snapcube.pipelines.placement import remove
 from snapcube.pipelines.reconstruction import Reconstruction
 from snapcube.pipelines.simulation import Simulation
 from snapcube.pipelines.store import open_groups
-from snapcube.recon.devices import device_count, find_device
+from snapcube.recon.devices import find_device, most_threads
 from snapcube.recon.method import choose_method
 from snapcube.recon.recipe import RecipeLike, load_recipe
 from snapcube.recon.solvers import Prior
@@ -70,7 +70,7 @@ def reconstruct_files(
         )
 
     settings = {"command": "reconstruct", "instrument": given and given.digest}
-    work = Batch(Reader(False, layout or Layout(), given), settings, make_job, device_count(where))
+    work = Batch(Reader(False, layout or Layout(), given), settings, make_job, most_threads(where))
     return _run(snapshots, output, work, running)
 
 

@@ -1,7 +1,7 @@
 """The data term: an operator bound to one snapshot."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from snapcube.sim.arithmetic import combined, lengths
 from snapcube.sim.compound import Camera
-from snapcube.sim.operator import Operator
+from snapcube.sim.operator import CodedSum, Operator
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator, covariant=True)
 
@@ -64,3 +64,15 @@ class DataTerm(Generic[AnyOperator]):
         For zero rho, that is the projection of ``cube`` on ``y = Hx``.
         """
         return self.operator.adjoint(self.weigher(rho)(self.residual(cube)), onto=cube)
+
+
+def batched(terms: Sequence[DataTerm[CodedSum]], device: torch.device) -> DataTerm[CodedSum]:
+    """One data term for captures that share a geometry."""
+    masks, snapshots, seen, noise = (
+        (torch.stack(parts) if len(parts) > 1 else parts[0][None]).to(device)
+        for parts in zip(
+            *((t.operator.masks, t.snapshot, t.seen, torch.tensor(t.noise)) for t in terms),
+            strict=True,
+        )
+    )
+    return DataTerm(replace(terms[0].operator, masks=masks), snapshots, seen, noise)  # type: ignore[arg-type]

@@ -7,14 +7,15 @@ import torch
 
 from snapcube.cubes.errors import InputError
 
+_CAPTURES_A_GPU = 4
 _TURNS, _THREAD = itertools.count(), threading.local()
 
 
-def device_count(device: torch.device) -> int | None:
-    """How many GPUs the name stands for. Each is to have one worker."""
+def most_threads(device: torch.device) -> int | None:
+    """Each GPU that the name stands for has one worker, with a thread for each capture."""
     if device.type == "cpu":
         return None
-    return torch.cuda.device_count() if device == torch.device("cuda") else 1
+    return _CAPTURES_A_GPU * (torch.cuda.device_count() if device == torch.device("cuda") else 1)
 
 
 def this_threads(device: torch.device) -> torch.device:

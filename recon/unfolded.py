@@ -8,8 +8,9 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from snapcube.recon.data import DataTerm
+from snapcube.recon.data import DataTerm, batched
 from snapcube.recon.driver import Driver
+from snapcube.recon.networks.batching import together
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
 from snapcube.recon.networks.weights import bundled, trained
@@ -126,7 +127,10 @@ def _videos(stage: Network, data: DataTerm[CodedSum]) -> Iterator[Tensor]:
     for index, view in enumerate(_VIEWS):
         view = replace(view, flips=(*view.flips, -3)) if index % 2 else view  # time runs backwards
         operator = Geometry(len(codes)).operator(view.into(codes))
-        video = network(DataTerm(operator, view.into(data.snapshot), view.into(data.seen), noise))
+        term = DataTerm(operator, view.into(data.snapshot), view.into(data.seen), noise)
+        video = together(
+            lambda terms: network(batched(terms, codes.device)), term, network, operator.masks
+        )
         yield view.back(video).contiguous()
 
 
@@ -142,17 +146,9 @@ def _changes(
     views = [_View(bool(top or down), flips) for flips in mirrors]
     for view in views:
         step = partial(_viewed, view, capture.data_step)
-        change = network(
-            [
-                replace(
-                    capture,
-                    start=view.into(capture.start),
-                    openness=view.into(capture.openness),
-                    data_step=step,
-                )
-            ]
-        )
-        yield view.back(change[0])
+        start, openness = view.into(capture.start), view.into(capture.openness)
+        seen = replace(capture, start=start, openness=openness, data_step=step)
+        yield view.back(together(network, seen, network, start))
 
 
 def _viewed(view: _View, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:

@@ -55,15 +55,3 @@ def flawed_capture(
     noise = float((snapshot - light).std()) / unit * log_uniform(rng, 0.7, 1.2)
     noise = float(np.hypot(noise, log_uniform(rng, 0.002, 0.04)))
     return DataTerm(operator, snapshot * seen, seen, noise)
-
-
-def batched(terms: list[DataTerm[CodedSum]], device: torch.device) -> DataTerm[CodedSum]:
-    """One data term for captures that share a geometry."""
-    masks, snapshots, seen, noise = (
-        torch.stack(parts).to(device)
-        for parts in zip(
-            *((t.operator.masks, t.snapshot, t.seen, torch.tensor(t.noise)) for t in terms),
-            strict=True,
-        )
-    )
-    return DataTerm(replace(terms[0].operator, masks=masks), snapshots, seen, noise)  # type: ignore[arg-type]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from snapcube.recon.data import batched
 from snapcube.recon.networks.video import VideoNetwork
 from snapcube.recon.training.captures import (
-    batched,
     flawed_capture,
     log_uniform,
     normal,

@@ -1,5 +1,7 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,9 @@ import snapcube
 from snapcube.cubes.quality import Quality
 from snapcube.cubes.synthetic import still_life
 from snapcube.recon.data import DataTerm
-from snapcube.recon.devices import device_count, this_threads
+from snapcube.recon.devices import most_threads, this_threads
 from snapcube.recon.driver import Driver
+from snapcube.recon.networks import batching
 from snapcube.recon.recipe import load_recipe, shipped_recipes
 from snapcube.recon.solvers import Step, admm
 from snapcube.recon.stages import run_stages
@@ -216,7 +219,8 @@ def test_each_worker_thread_keeps_to_its_own_gpu(monkeypatch):
         together.wait(10)
         return {this_threads(torch.device("cuda")).index for _ in range(2)}
 
-    with ThreadPoolExecutor(device_count(torch.device("cuda"))) as pool:
+    assert most_threads(torch.device("cuda")) == 3 * most_threads(torch.device("cuda:1"))
+    with ThreadPoolExecutor(3) as pool:
         assert sorted(map(tuple, pool.map(used, range(3)))) == [(0,), (1,), (2,)]
 
 
@@ -235,3 +239,22 @@ def test_sharp_colour_edges_in_a_clean_scene_do_not_blow_up():
     scene = still_life(range(400, 701, 10), (512, 512))[:, :160]
     result = snapcube.reconstruct(snapcube.simulate(scene, "dual-disperser"), recipe="fast")
     assert result["cube"].max() < 1.5
+
+
+def test_captures_that_share_a_device_are_batched_and_keep_their_own_results(
+    rig, kind, monkeypatch
+):
+    instrument, scene, snapshot = rig(kind, (24, 32))
+    other = snapcube.simulate(scene.values[:, ::-1], instrument)["snapshot"].values
+    recipe = "default" if kind == "video" else {"stages": [{"solver": "spectral-network"}]}
+    solve = partial(snapcube.reconstruct, instrument=instrument, recipe=recipe)
+    alone = [solve(each)["cube"].values for each in (snapshot, other)]
+    monkeypatch.setattr(batching, "_is_shared", lambda _: True)
+    with ThreadPoolExecutor(2) as pool:
+        with batching._TURNS[torch.device("cpu")]:  # the device is busy until both have queued
+            futures = [pool.submit(solve, each) for each in (snapshot, other)]
+            while [*map(len, batching._WAITING.values())] != [2]:
+                assert not any(future.done() for future in futures)
+                time.sleep(0.01)
+        shared = [future.result()["cube"].values for future in futures]
+    assert np.std(np.subtract(shared, alone)) < 2e-3 < np.std(alone[0] - alone[1]) / 10
