@@ -86,8 +86,8 @@ def _dark(residual: Array, pattern: Array, level: Array, freedom: Array) -> floa
     covariance = np.linalg.pinv(terms.T @ (weight[:, None] * terms), hermitian=True)
     offset, haze = covariance @ (terms.T @ (weight * constant))
     # Texture makes the blocks disagree by more than their own noise would.
-    scatter = max(1, float(np.mean(weight * np.square(constant - offset - haze * level))))
-    if offset < 4 * np.sqrt(scatter * covariance[0, 0]) or strength.mean() < 1e-2:
+    scatter = np.sqrt(np.mean(weight * np.square(constant - offset - haze * level)))
+    if offset < max(4, 2.7 * scatter) * np.sqrt(covariance[0, 0]) or strength.mean() < 1e-2:
         return 0.0
     return float(np.clip(offset / (1 - np.clip(haze, 0, 0.9)), 0, max(level.min(), 0)))
 
