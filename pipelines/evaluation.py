@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from snapcube.cubes.errors import InputError, about, size_text
 from snapcube.cubes.labelled import as_cube
 from snapcube.cubes.labels import labels_of
-from snapcube.cubes.metrics import convention, score
+from snapcube.pipelines.scoring import convention, score
 from snapcube.pipelines.simulation import as_seen_by, exposures_of
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.schema import InstrumentSpec, Mask

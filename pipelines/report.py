@@ -20,11 +20,11 @@ from snapcube.cubes.files import format_function, read_variables
 from snapcube.cubes.formats.stores import is_store, variables_of
 from snapcube.cubes.labels import labels_of
 from snapcube.cubes.locations import exists
-from snapcube.cubes.metrics import score_texts
 from snapcube.cubes.output import check_new_file, staged
 from snapcube.cubes.quality import Quality
 from snapcube.pipelines.evaluation import evaluate
 from snapcube.pipelines.jobs import window_of
+from snapcube.pipelines.scoring import score_texts
 from snapcube.pipelines.store import open_groups
 from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.jit import Array

@@ -150,7 +150,7 @@ def convert(
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
-    from snapcube.cubes.metrics import score_texts
+    from snapcube.pipelines.scoring import score_texts
 
     if len(scores["captures"]) > 1:
         print_table(

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage.metrics import structural_similarity
 
 import snapcube
 from snapcube.cubes.labelled import as_cube
-from snapcube.cubes.metrics import score
 from snapcube.cubes.resample import resampling_matrix
+from snapcube.pipelines.scoring import score
 
 
 @given(st.integers(2, 200), st.integers(1, 40), st.booleans())
@@ -51,3 +52,12 @@ def test_true_colour_has_the_hue_of_the_light(nm, channel):
         == channel
     )
     assert (snapcube.true_colour(as_cube(np.ones((31, 1, 1)), wavelengths=bands)) >= 254).all()
+
+
+@given(st.integers(11, 40), st.integers(11, 40), st.integers(0, 99))
+def test_ssim_agrees_with_scikit_images(rows, columns, seed):
+    truth, noise = np.random.default_rng(seed).random((2, 2, rows, columns), "f4")
+    found = 0.8 * truth + 0.2 * noise
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}
+    theirs = structural_similarity(found, truth, data_range=1, **options)
+    assert score(3 * found, 3 * truth, 3, spectral=False).ssim == pytest.approx(theirs, abs=1e-5)
