@@ -15,14 +15,14 @@ import snapcube
 
 def operator(_data: Path, scratch: Path) -> None:
     """A single disperser. Theirs shears by a convolution as large as the scene, so it is small."""
-    cube, mask = torch.rand(8, 64, 64), torch.rand(64, 64).round()
+    cube, mask = torch.rand(9, 65, 65), torch.rand(65, 65).round()  # theirs needs odd sides
     theirs = deepinv.physics.CompressiveSpectralImaging(
-        cube.shape, mask.expand(1, 8, -1, -1), mode="sd", shear_dir="w"
+        cube.shape, mask.expand(1, 9, -1, -1), mode="sd", shear_dir="w"
     )
     np.save(scratch / "mask.npy", mask)
-    keys = single_disperser(mask.numpy(), list(range(450, 530, 10)), 1).description
+    keys = single_disperser(mask.numpy(), list(range(450, 540, 10)), 1).description
     ours = snapcube.load_instrument({**keys, "mask": str(scratch / "mask.npy")}).operator
-    torch.testing.assert_close(8 * theirs.A(cube[None])[0, 0], ours.forward(cube))
+    torch.testing.assert_close(9 * theirs.A(cube[None])[0, 0], ours.forward(cube))
     for name, run in (
         ("DeepInverse", lambda: theirs.A_adjoint(theirs.A(cube[None]))),
         ("snapcube", lambda: ours.adjoint(ours.forward(cube))),

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from measuring import least_seconds, run_chosen
 from scipy.ndimage import shift
 from score import baseline
@@ -122,13 +123,24 @@ def calibration(data: Path, scratch: Path) -> None:
 def real(data: Path, scratch: Path) -> None:
     mask, moved = read_mat(data / "real/cassi/mask.mat", "mask"), np.array([1.3, -0.6])
     for path in sorted((data / "real/cassi").glob("scene*.mat")):
+        snapshot = read_mat(path, "meas_real")
         before, after = (
-            snapcube.calibrate(lab(data, scratch, given), read_mat(path, "meas_real"))
+            snapcube.calibrate(lab(data, scratch, given), snapshot)
             for given in (mask, shift(mask, moved, mode="nearest"))
         )
         found = np.subtract(
             before.instrument.spec.mask.offset_px, after.instrument.spec.mask.offset_px
         )
+        hidden = np.random.default_rng(0).random(snapshot.shape) < 0.05
+        errors = []
+        for instrument in (lab(data, scratch, mask), before.instrument):
+            cube = snapcube.reconstruct(np.where(hidden, np.nan, snapshot), instrument)["cube"]
+            errors.append(
+                (instrument.operator.forward(torch.tensor(cube.values)).numpy() - snapshot)[
+                    hidden
+                ].std()
+            )
+        print(f"the error at hidden pixels is {errors[1] / errors[0]:.2f} times that before")
         print(
             path.stem, before.rows(), f"a shift of {moved} is found as {found.round(2)}", flush=True
         )
