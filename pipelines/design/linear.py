@@ -15,8 +15,8 @@ _SLACK = 1e-4  # of a window's fine detail: what a real solver leaves unused cou
 def linear_loss(windows: Windows) -> Loss:
     """The error of the best linear reconstruction of a window, given which kind of scene it holds.
 
-    Kinds are edges of each direction, textures and smooth parts. A solver's prior in
-    effect finds the kind, and this error has a closed form, so its gradient has little noise.
+    Kinds are edges of each direction, textures and smooth parts. A solver's prior in effect finds
+    the kind, and this error has a closed form, so its gradient has little noise.
     """
     patches = windows.patches(_PATCHES)
     # A solver finds broad colour from far around, so in a window it is fine colour that is scarce.

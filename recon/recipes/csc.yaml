@@ -1,6 +1,6 @@
 description: Convolutional sparse coding, by a few steps of ADMM.
 follows: gap-tv
-spectral:
+sd-cassi:
   - solver: gap
     momentum: 0.7
     steps: 36
@@ -9,6 +9,16 @@ spectral:
     rho: 0.00065
     noise: {sigma: 0.1, rho: 15}
     subspace: {spectra: 5, colour: 0.35, decay: 0.7}
+    prior: {name: csc, smoothness: 1, rho: 0.35, beta: 1.6}
+dd-cassi:
+  - solver: gap
+    momentum: 0.7
+    steps: 36
+    average: 0.2
+    sigma: {start: 0.12, stop: 0.01}
+    rho: 0.00065
+    noise: {sigma: 0.1, rho: 15}
+    subspace: {spectra: 7, colour: 3.5, decay: 0.7}
     prior: {name: csc, smoothness: 1, rho: 0.35, beta: 1.6}
 video:
   - solver: admm

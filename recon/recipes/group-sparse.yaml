@@ -1,6 +1,6 @@
 description: Simultaneous OMP on groups of similar patches.
 follows: gap-tv
-spectral:
+sd-cassi:
   - solver: gap
     momentum: 0.9
     steps: 50
@@ -10,6 +10,16 @@ spectral:
     noise: {sigma: 0.1, rho: 15}
     subspace: {spectra: 6, colour: 0.5, decay: 0.7}
     prior: &prior {name: group-sparse, stride: 7, window: 16}
+dd-cassi:
+  - solver: gap
+    momentum: 0.9
+    steps: 50
+    average: 0.2
+    sigma: {start: 0.04, stop: 0.003}
+    rho: 0.00065
+    noise: {sigma: 0.1, rho: 15}
+    subspace: {spectra: 6, colour: 5, decay: 0.7}
+    prior: *prior
 video:
   - solver: admm
     steps: 60
