@@ -32,6 +32,7 @@ _BLURS = (0, 0.35, 0.7, 1, 1.4)  # pixels. Left out, blur draws an offset toward
 # Under blur, a stretch looks like an offset if one end of the spectrum is dim. It must gain this.
 _WORTH = 0.005
 _PLAIN_BLUR = 0.1  # the gain that blur needs. Texture alone has given 0.04.
+_LEAST_BLUR = 0.4  # pixels. On a clean scene, small errors of place have passed for 0.24.
 _SIGNIFICANT = 7  # standard errors by which the best place must beat a wrong one
 
 
@@ -176,7 +177,7 @@ def _blur(blocks: _Blocks, best: Array) -> float:
         options={"xatol": 0.01},
     )
     gain = replace(blocks, blur=0).misfit(best, "bilinear") - found.fun
-    return float(found.x) if gain > _PLAIN_BLUR else 0.0
+    return float(found.x) if gain > _PLAIN_BLUR and found.x > _LEAST_BLUR else 0.0
 
 
 def _searched(blocks: _Blocks) -> Array:

@@ -40,6 +40,17 @@ def test_undeclared_blur_is_found_and_does_not_draw_the_offset(rig, kind):
     assert found.instrument.spec.optics.blur_px == pytest.approx(0.7, abs=0.15)
 
 
+def test_a_sharp_rig_under_good_light_is_given_no_blur():
+    keys = {"detector": {"photons": 30_000, "read_noise": 4}, "dispersion.extent_px": 56}
+    nominal = snapcube.varied("lab-cassi", keys | {"mask.scene_size": [128, 128]})
+    errors = {"mask.offset_px": [0.8, -1.3], "mask.rotation_deg": 0.3, "dispersion.scale": 1.03}
+    true = snapcube.varied(nominal, errors | {"detector.dark_level": 200})
+    lamp = np.linspace(0.5, 1, 28)[:, None, None]
+    scene = lamp * still_life(nominal.spec.wavelengths, (128, 128)).values
+    found = snapcube.calibrate(nominal, snapcube.simulate(scene, true)["snapshot"]).instrument
+    assert not found.spec.optics.blur_px
+
+
 @pytest.mark.parametrize("level", [0, 1])
 def test_a_snapshot_with_no_pattern_determines_nothing(rig, level):
     instrument, _, snapshot = rig("video", (64, 64))
