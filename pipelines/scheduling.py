@@ -72,8 +72,9 @@ class Threads:
         """Call ``task(number, pulse)`` for its effects. One worker is the calling thread."""
         if self.workers > 1:
             self.run(lambda _, *given: task(*given), None, range(count), lambda *_: None)
-        for number in range(count if self.workers == 1 else 0):
-            task(number, lambda: None)
+        else:
+            for number in range(count):
+                task(number, lambda: None)
 
 
 @dataclass(frozen=True)

@@ -111,9 +111,8 @@ def run_stages(
         problem = Problem(stage, term, own, stage.sigmas(data.noise), rho)
         start = Step(estimate.in_basis(basis).coefficients, memory)
         steps = problem.steps(watch(problem) if watch else own, start, problem.sigmas)
-        mixed = (
-            stage.average or stage.keep
-        )  # a bound on the last step would not hold for the result
+        # A bound on the last step would not hold for a mixed result.
+        mixed = stage.average or stage.keep
         rate = None if mixed else proved_rate(own, stage.solver, stage.momentum)
         mean = _LateMean(round(len(problem.sigmas) * (1 - stage.average)))
         last = driver.run(map(mean.add, steps), start, problem.sigmas, stage.tolerance, rate)

@@ -46,7 +46,7 @@ class Alignment:
     changes: Array
     errors: Array
     pixels: Array  # how far a unit of each moves the light
-    blur: float = 0  # a Gaussian's sigma in pixels, or zero if none stands out
+    blur: float = 0  # a Gaussian's sigma in pixels, or zero if none stands out or one is declared
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,8 @@ def align(instrument: Instrument, lights: Sequence[Array]) -> Alignment:
         if errors[3] >= DETERMINED or blocks.misfit(held) - blocks.misfit(best) < _WORTH:
             best, errors[3], errors[free] = held, np.inf, _standard_errors(blocks, held, free)
     scale = np.where(units, units, 1)
-    return Alignment(best / scale, errors / scale, units, _blur(blocks, best))
+    blur = 0 if instrument.spec.optics.blur_px else _blur(blocks, best)
+    return Alignment(best / scale, errors / scale, units, blur)
 
 
 def _unstretched(blocks: _Blocks, best: Array) -> Array:

@@ -165,7 +165,7 @@ def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibr
         for name, value, error, sure in zip(names, values, found.errors, known, strict=True)
         if not np.isnan(error)
     }
-    if found.blur and known.any() and not spec.optics.blur_px:
+    if found.blur and known.any():
         estimates["blur, pixels"] = Estimate(blur := round(found.blur, 2), 0, True)
         instrument = varied(instrument, {"optics.blur_px": blur})
     if spec.detector.dark_level is None and not spec.detector.dark_frame:

@@ -16,10 +16,8 @@ def in_pieces(
     rows, columns = inputs[0].shape[-2:]
     if rows * columns <= pixels:
         return network(*inputs)
-    least, reach = (
-        math.ceil(rows * columns / max(pixels, 16 * reach**2)),
-        -(-reach // _CELL) * _CELL,
-    )
+    least = math.ceil(rows * columns / max(pixels, 16 * reach**2))
+    reach = -(-reach // _CELL) * _CELL
     grids = ((down, math.ceil(least / down)) for down in range(1, least + 1))
     down, across = min(grids, key=lambda grid: grid[0] * columns + grid[1] * rows)  # shortest cuts
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 from snapcube.recon.networks.precision import layer_type
 from snapcube.recon.networks.weights import State
 
-_MOST_CHANGE = 5  # sigmas. Unbounded, its small errors at a low sigma build up inside a solver.
+MOST_CHANGE = 5  # sigmas. Unbounded, small errors at a low sigma build up inside a solver.
 _BLUR = 15  # ACSC codes what a mean over this many pixels each way leaves
 
 
@@ -107,7 +107,7 @@ class Acsc(Unrolled):
             taps = wide.new_ones(1, 1, *size) / _BLUR
             smooth = functional.pad(smooth, [halves[1]] * 2 + [halves[0]] * 2, "replicate")
             smooth = functional.conv2d(smooth, taps)
-        limit = _MOST_CHANGE * sigma
+        limit = MOST_CHANGE * sigma
         if sigma[0].numel() > 1 and sigma.stride(-1):
             sigma = functional.pad(sigma.expand_as(images), sides, "replicate")
             sigma = functional.avg_pool2d(sigma, rim + 2, 2)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from snapcube.recon.networks.unrolled import MOST_CHANGE
 from snapcube.recon.networks.weights import State
 from snapcube.recon.sparse.convolutional import Coder, TracedCoder
 
 SMOOTHNESS = 5.0
 SCALES = (2, 3, 4)
-_MOST_CHANGE = 5  # sigmas. Unbounded, its small errors at a low sigma build up inside a solver.
 
 
 class Filters(nn.Module):
@@ -54,7 +54,7 @@ class Denoiser(Filters):
     def forward(self, planes: Tensor, steps: int = steps, **changes: float) -> Tensor:
         """The noise of ``(n, y, x)``, whose sigma is one and whose edges wrap around."""
         noise = self.coder(planes, **changes).run(steps)
-        return noise if self.training else noise.clamp_(-_MOST_CHANGE, _MOST_CHANGE)
+        return noise if self.training else noise.clamp_(-MOST_CHANGE, MOST_CHANGE)
 
 
 class Upscaler(Filters):
