@@ -1,115 +1,211 @@
 """Write a cube, a capture or a result in the format that its path names."""
 
-import tempfile
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from snapcube.cubes.errors import InputError, about, reading
-from snapcube.cubes.files import Layout, format_function, read_variables
-from snapcube.cubes.formats.stores import is_store, main_array, open_store
-from snapcube.cubes.labelled import read_cube
-from snapcube.cubes.locations import Location, absolute, exists, filesystem, is_url, suffix
-from snapcube.cubes.output import check_writable, staged
+from snapcube.cubes.axes import plane_dims
+from snapcube.cubes.errors import InputError, about
+from snapcube.cubes.files import (
+    Layout,
+    format_function,
+    open_ours,
+    pick,
+    read_variables,
+    without_nodata,
+)
+from snapcube.cubes.formats import envi
+from snapcube.cubes.formats.pictures import TIFF_SUFFIXES
+from snapcube.cubes.formats.stores import main_array, variables_of
+from snapcube.cubes.labelled import CUBE_NAMES, as_cube, as_labelled, cube_in
+from snapcube.cubes.locations import (
+    Location,
+    beside,
+    exists,
+    folder_of,
+    is_url,
+    name_of,
+    names_in,
+    suffix,
+    typed,
+)
+from snapcube.cubes.output import check_free, check_type, check_writable, staged, undo_swap
+from snapcube.cubes.reads import guarding_reads
+
+log = logging.getLogger(__name__)
 
 WRITERS = {
     ".zarr": "stores.write_zarr",
     ".nc": "hdf.write_netcdf",
     ".mat": "matlab.write_mat",
     ".npy": "arrays.write_npy",
-    ".hdr": "rasters.write_envi",
+    ".hdr": "envi.write_envi",
     ".tif": "rasters.write_geotiff",
     ".tiff": "rasters.write_geotiff",
     ".png": "movies.write_png",
     ".gif": "movies.write_gif",
     ".mp4": "movies.write_mp4",
 }
-_HOLD_BATCHES = (".zarr", ".nc", ".mat", ".npy")
+PREVIEWS = (".png", ".gif", ".mp4")
+_HOLD_ALL = (".zarr", ".nc")
+_HOLD_BATCHES = (*_HOLD_ALL, ".mat", ".npy")
+_RASTERS = (".hdr", *TIFF_SUFFIXES)
+_GDAL_SIDES = (".aux.xml", ".ovr", ".msk", ".msk.ovr", ".enp")  # after a data file's whole name
+
+Parts = dict[str, xr.Dataset]  # by the name of each file
 
 
-def save(data: xr.Dataset | xr.DataArray, path: Location, *, overwrite: bool = False) -> list[str]:
-    """Write ``data``, and return the paths written.
+def save(
+    data: xr.Dataset | xr.DataArray | ArrayLike, path: Location, *, overwrite: bool = False
+) -> list[str]:
+    """Write a cube, a capture or a result in the format that the path's suffix names.
 
-    In a format that holds one picture, a batch becomes numbered files. A video's captures follow
-    each other in one GIF or MP4.
+    All its files are written aside and then put in place together, so a failure changes nothing.
+
+    Parameters
+    ----------
+    data
+        Its dimensions' names say which axis is which. With none, the planes come first.
+    path
+        A local path or an fsspec URL. In a format that holds one picture, a batch becomes numbered
+        files. A video's captures follow each other in one GIF or MP4.
+    overwrite
+        Whether to replace files that are there, and remove their overviews and other side files.
+        A folder is never replaced.
+
+    Returns
+    -------
+    list of str
+        The paths written.
     """
-    dataset = (
-        data
-        if isinstance(data, xr.Dataset)
-        else data.to_dataset(name=data.name if data.name == "snapshot" else "cube")
-    )
-    array, kind = main_array(dataset), suffix(path)
-    if (
-        "side_snapshot" in dataset
-        and "cube" not in dataset
-        and kind not in (".zarr", ".nc", ".png")
-    ):
+    path = typed(path)
+    check_type(path, WRITERS)
+    parts = parts_of(data, path)
+    with writing_parts(parts, path, overwrite):
+        pass
+    return [beside(path, name) for name in parts]
+
+
+def parts_of(data: xr.Dataset | xr.DataArray | ArrayLike, path: str) -> Parts:
+    """What each file is to hold."""
+    kind, name = suffix(path), name_of(path)
+    with about(path):
+        dataset = _as_dataset(data, kind)
+    if kind in _HOLD_ALL:
+        return {name: dataset}
+    if "side_snapshot" in dataset and "cube" not in dataset and kind != ".png":
         raise InputError(
             f"{path}: this format has no room for the side camera's picture. Use .zarr or .nc."
         )
-    parts = {str(path): dataset}
-    if "capture" in array.dims and kind not in _HOLD_BATCHES:
-        if kind in (".gif", ".mp4") and "frame" in array.dims:
-            frames = array.data.reshape(-1, *array.shape[2:])
-            parts = {str(path): xr.Dataset({"cube": (array.dims[1:], frames)})}
-        else:
-            stem, digits = str(path)[: -len(kind)], len(str(len(array)))
-            parts = {
-                f"{stem}-{n + 1:0{digits}}{kind}": dataset.isel(capture=n)
-                for n in range(len(array))
-            }
-    for target in parts:
-        check_target(target, overwrite)
-    for target, part in parts.items():
-        with about(target):
-            _write(part, target)
-    return list(parts)
+    # Read once here, and not once for each numbered file.
+    labels = {k: c.variable.compute() for k, c in dataset.coords.items() if c.ndim < 2 and c.chunks}
+    array = main_array(dataset := dataset.assign_coords(labels))
+    if "capture" not in array.dims or kind in _HOLD_BATCHES:
+        return {name: dataset}
+    if kind in (".gif", ".mp4") and "frame" in array.dims:
+        frames = array.data.reshape(-1, *array.shape[2:])
+        return {name: xr.Dataset({"cube": (array.dims[1:], frames)})}
+    stem, digits = name[: -len(kind)], len(str(len(array)))
+    return {f"{stem}-{n + 1:0{digits}}{kind}": dataset.isel(capture=n) for n in range(len(array))}
 
 
+@contextmanager
+def writing_parts(
+    parts: Mapping[str, xr.Dataset], path: str, overwrite: bool, earlier: Collection[str] = ()
+) -> Iterator[Path]:
+    """Write the parts into a scratch folder, and yield it. All in it then goes beside ``path``.
+
+    ``earlier`` names the files of the output that this one succeeds. They give way unasked.
+    """
+    undo_swap(path)
+    stale: list[str] = []
+    for name in parts:
+        stale += check_target(beside(path, name), overwrite or name in earlier)
+    for name in sorted(set(earlier) - parts.keys()):
+        stale += files_of(beside(path, name))
+    with staged(path, stale) as scratch:
+        for name, part in parts.items():
+            with about(beside(path, name)):
+                format_function(WRITERS[suffix(path)])(part, scratch.with_name(name))
+        yield scratch.parent
+    if overwrite and suffix(path) not in _HOLD_BATCHES:
+        _name_strays(path, parts)
+
+
+@guarding_reads()
 def convert_file(
     source: Location, target: Location, layout: Layout, *, overwrite: bool = False
 ) -> list[str]:
     """A capture or a result of ours keeps all its variables, if the format can hold them."""
-    check_target(target, overwrite)
-    if absolute(source) == absolute(target):
-        raise InputError(f"{target}: is both the input and the output. Choose another output.")
     variables = read_variables(source, layout)
-    if layout == Layout() and any("instrument" in array.attrs for array in variables.values()):
-        with reading(source, "a data set"):
-            whole = (
-                open_store(source)
-                if is_store(source)
-                else format_function("hdf.open_netcdf")(Path(source))
-            )
+    check_target(typed(target), overwrite)
+    if layout == Layout() and (whole := open_ours(source)):
         return save(whole.chunk({}), target, overwrite=overwrite)
-    return save(read_cube(source, layout), target, overwrite=overwrite)
+    if layout == Layout() and (ours := [a for a in variables.values() if a.name == "snapshot"]):
+        return save(ours[0].compute(), target, overwrite=overwrite)
+    cube = cube_in(variables, source, layout)
+    as_stored = suffix(target) in _RASTERS and cube.dtype.kind in "ui" and "nodata" in cube.attrs
+    return save(cube if as_stored else without_nodata(cube), target, overwrite=overwrite)
 
 
-def check_target(path: Location, overwrite: bool) -> None:
-    """Refuse a path of an unknown type, or one whose writing would erase something."""
-    if suffix(path) not in WRITERS:
-        raise InputError(
-            f"{path}: unknown output type. End the name with one of {', '.join(WRITERS)}."
+def check_target(path: Location, overwrite: bool) -> Sequence[str]:
+    """Refuse a path of an unknown type, or one whose writing would erase something.
+
+    Returns the files that belong to what is there now.
+    """
+    check_type(path, WRITERS)
+    check_writable(path)
+    undo_swap(path)
+    for each in (files := files_of(path)):
+        check_free(each, overwrite and suffix(path) != ".zarr")
+    return files
+
+
+def files_of(path: Location) -> list[str]:
+    """The file, and those beside it that programs would read as part of it."""
+    if suffix(path) not in _RASTERS:
+        return [str(path)]
+    stem = str(path)[: -len(suffix(path))]
+    data, others = [str(path)], [f"{stem}.tfw", f"{stem}.RPB", f"{stem}_rpc.txt"]
+    is_here = not is_url(path) and Path(path).is_file()
+    if suffix(path) == ".hdr":
+        data, others = [f"{stem}.img"], [str(path), f"{stem}.sta"]
+        with suppress(InputError):  # a header that cannot be read has no data file
+            old = envi.data_file_of(Path(path)) if is_here else None
+            data += [str(old)] if old and suffix(old) not in TIFF_SUFFIXES else []
+    elif is_here and (header := format_function("tiff.header_of_tiff")(Path(path))):
+        others.append(str(header))
+    files = [*data, *others, *(each + end for each in data for end in _GDAL_SIDES)]
+    return [each for each in dict.fromkeys(files) if each == str(path) or exists(each)]
+
+
+def _as_dataset(data: xr.Dataset | xr.DataArray | ArrayLike, kind: str) -> xr.Dataset:
+    """With a ``cube`` or a ``snapshot`` whose axes are known, if the format needs that."""
+    if isinstance(data, xr.Dataset):
+        if kind in _HOLD_ALL or "quality" in data or ("snapshot" in data and "cube" not in data):
+            return data
+        data = pick(variables_of(data), None, CUBE_NAMES, (5, 4, 3, 2))
+    array = as_labelled(data)
+    if array.name == "snapshot":
+        return array.to_dataset()
+    if array.ndim == 2:
+        array = (
+            array if kind in (*_HOLD_ALL, ".npy", ".mat") else as_cube(array.expand_dims("band"))
         )
-    for each in [str(path), *([f"{str(path)[:-4]}.img"] if suffix(path) == ".hdr" else [])]:
-        if exists(each) and (suffix(path) == ".zarr" or Path(each).is_dir()):
-            raise InputError(
-                f"{each}: already exists, and a folder is never replaced. Choose another path."
-            )
-        if exists(each) and not overwrite:
-            raise InputError(f"{each}: already exists. Choose another path, or add --overwrite.")
-    if not is_url(path):
-        check_writable(Path(path))
+    elif "channel" not in array.dims or array.ndim == 3:
+        array = array if kind in _HOLD_ALL and plane_dims(array) else as_cube(array)
+    return array.to_dataset(name="cube")
 
 
-def _write(dataset: xr.Dataset, target: str) -> None:
-    write = format_function(WRITERS[suffix(target)])
-    if not is_url(target):
-        with staged(Path(target)) as scratch:
-            write(dataset, scratch)
-        return
-    system, path = filesystem(target)
-    with tempfile.TemporaryDirectory() as folder, staged(Path(folder, Path(path).name)) as scratch:
-        write(dataset, scratch)
-        for made in scratch.parent.iterdir():
-            system.put(str(made), f"{path.rpartition('/')[0]}/{made.name}", recursive=True)
+def _name_strays(path: str, parts: Collection[str]) -> None:
+    """Files that are numbered like the output may be anyone's, so they stay."""
+    kind = suffix(path)
+    numbered = re.compile(re.escape(name_of(path)[: -len(kind)]) + r"-\d+" + re.escape(kind))
+    names = names_in(folder_of(path)) or []
+    if strays := [name for name in names if numbered.fullmatch(name) and name not in parts]:
+        log.warning("%s: no part of this output, and left in place.", ", ".join(strays[:20]))

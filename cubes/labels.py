@@ -1,54 +1,99 @@
-"""What travels with a picture from scene to snapshot to result: its source, time and place.
+"""What travels with a picture from scene to snapshot to result: its source, time, place and units.
 
 One picture carries its georeferencing as rioxarray does, on a ``spatial_ref`` coordinate. A batch
 has the text coordinates ``crs`` and ``geotransform`` instead, one value a capture.
+
+A crop must keep its own place, so a picture's place also rests on coordinates that a crop cuts.
+On a grid that runs north these are ``x`` and ``y``. Otherwise they are ``pixel_row`` and
+``pixel_column``: each pixel's centre in the picture that the stated place speaks of.
 """
 
+import json
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 Labels = dict[str, str]
 
-LABELS = ("source", "acquired", "crs", "geotransform", "resampling")
+PLACE = ("crs", "geotransform", "gcps", "rpcs")
+LABELS = ("source", "acquired", *PLACE, "units", "scale", "reflectance_scale_factor", "resampling")
+# What a file may state of each band, and what is meant where it does not.
+BAND_COORDS = {
+    "wavelength": None,
+    "fwhm": None,
+    "band_name": None,
+    "good_band": True,
+    "band_scale": 1.0,
+    "band_offset": 0.0,
+}
+_PIXELS = ("pixel_column", "pixel_row")
+PLACE_COORDS = (*PLACE, "spatial_ref", "x", "y", *_PIXELS)
+
+
+def storable(text: object) -> str:
+    """Text that UTF-8 can hold, as a file's name need not be."""
+    return str(text).encode(errors="backslashreplace").decode()
 
 
 def labels_of(array: xr.DataArray) -> Labels:
     """The labels of one capture or cube. Those that it lacks are left out."""
-    coords = array.coords
-    labels = {key: str(array.attrs[key]) for key in LABELS if key in array.attrs}
+    coords = array.coords.variables
+    labels = {key: array.attrs[key] for key in LABELS if key in array.attrs}
     if "time" in coords and coords["time"].ndim == 0 and coords["time"].dtype.kind == "M":
-        labels["acquired"] = str(coords["time"].values)
-    labels |= {
-        key: str(coords[key].values) for key in LABELS if key in coords and coords[key].ndim == 0
-    }
-    for name in coords:
-        attrs = coords.variables[name].attrs
-        if "crs_wkt" in attrs:
-            labels |= {"crs": attrs["crs_wkt"], "geotransform": attrs.get("GeoTransform", "")}
-    if labels.get("crs") and all(axis in coords and array.sizes[axis] > 1 for axis in "xy"):
-        x, y = (
-            coords["x"].values,
-            coords["y"].values,
-        )  # which follow a crop, as the attribute does not
-        width, height = (x[-1] - x[0]) / (len(x) - 1), (y[-1] - y[0]) / (len(y) - 1)
-        numbers = x[0] - width / 2, width, 0, y[0] - height / 2, 0, height
-        labels["geotransform"] = " ".join(f"{number:.15g}" for number in numbers)
-    return {key: value for key, value in labels.items() if value}
+        labels["acquired"] = coords["time"].values
+    for name, coord in coords.items():
+        if name in LABELS and coord.ndim == 0 and coord.dtype.kind in "OUT":
+            labels[str(name)] = str(coord.values) or labels.get(str(name), "")
+    for coord in coords.values():
+        if {"crs_wkt", "grid_mapping_name"} & coord.attrs.keys():
+            labels |= {
+                "crs": _wkt(coord.attrs),
+                "geotransform": coord.attrs.get("GeoTransform", ""),
+            }
+    if "band_scale" in coords and has_one_scale(array):
+        labels["scale"] = coords["band_scale"].values.flat[0]
+    texts = {key: storable(value) for key, value in labels.items()}
+    return {key: text for key, text in (texts | _present_place(array, texts)).items() if text}
 
 
-def label_coords(labels: Labels, size: tuple[int, int] | None) -> dict[str, xr.Variable]:
+def has_one_scale(array: xr.DataArray) -> bool:
+    """Whether the stored values are in proportion to the physical ones, in all bands alike."""
+    scales, offsets = (np.ravel(array.coords.get(key, 0)) for key in ("band_scale", "band_offset"))
+    return bool((scales == scales[0]).all() and not offsets.any())
+
+
+def proportional(array: xr.DataArray) -> xr.DataArray:
+    """The array with its scales and offsets applied, unless one factor serves for all of it."""
+    if has_one_scale(array):
+        return array
+    scale, offset = (
+        array[key].variable.astype(np.float32) if key in array.coords else usual
+        for key, usual in (("band_scale", 1), ("band_offset", 0))
+    )
+    physical = array.copy(data=(array.variable * scale + offset).transpose(*array.dims).data)
+    return physical.drop_vars(["band_scale", "band_offset"], errors="ignore")
+
+
+def label_coords(labels: Labels, size: Sequence[int] | None) -> dict[str, xr.Variable]:
     """Coordinates for one picture. ``size`` is that of the scene, if the picture has its grid."""
     coords = {key: xr.Variable((), np.array(value, object)) for key, value in labels.items()}
-    if size and "geotransform" in labels:
+    if not size:
+        return coords
+    rows, columns = (np.arange(length) + 0.5 for length in size)
+    turned = False
+    if "geotransform" in labels:
         attrs = {"crs_wkt": labels.get("crs", ""), "GeoTransform": labels["geotransform"]}
         coords = {key: value for key, value in coords.items() if key not in ("crs", "geotransform")}
         coords["spatial_ref"] = xr.Variable((), 0, attrs)
         left, width, turn, top, other_turn, height = map(float, labels["geotransform"].split())
-        if not turn and not other_turn:
-            coords["y"] = xr.Variable("y", top + height * (np.arange(size[0]) + 0.5))
-            coords["x"] = xr.Variable("x", left + width * (np.arange(size[1]) + 0.5))
+        if not (turned := bool(turn or other_turn)):
+            coords["y"] = xr.Variable("y", top + height * rows)
+            coords["x"] = xr.Variable("x", left + width * columns)
+    if turned or "gcps" in labels or "rpcs" in labels:
+        coords |= {"pixel_row": xr.Variable("y", rows), "pixel_column": xr.Variable("x", columns)}
     return coords
 
 
@@ -70,8 +115,64 @@ def enlarged_coords(
             coords[name] = xr.Variable(coord.dims, first + step * places, coord.attrs)
         elif set(coord.dims) & set(sides):
             del coords[name]
-        elif coord.attrs.get("GeoTransform"):
+        elif coord.attrs.get("GeoTransform") and _PIXELS[0] not in array.coords:
             numbers = np.array(coord.attrs["GeoTransform"].split(), float) / ([1, scale, scale] * 2)
             coords[name] = coord.copy()
-            coords[name].attrs["GeoTransform"] = " ".join(f"{number:.15g}" for number in numbers)
+            coords[name].attrs["GeoTransform"] = _text(numbers)
     return coords
+
+
+def _wkt(attrs: dict[Any, Any]) -> str:
+    """The coordinate system of a CF grid mapping, or none if it is unknown."""
+    if "crs_wkt" in attrs:
+        return str(attrs["crs_wkt"])
+    import pyproj
+
+    with suppress(pyproj.exceptions.CRSError, KeyError):
+        return str(pyproj.CRS.from_cf(attrs).to_wkt())
+    return ""
+
+
+def _present_place(array: xr.DataArray, stated: Labels) -> Labels:
+    """The place of the array's own pixels, which may have been cropped, thinned or enlarged."""
+    coords, moved = array.coords.variables, {}
+    numbers = [*map(float, stated.get("geotransform", "").split())]
+    left, width, turn, top, other_turn, height = numbers or (0, 1, 0, 0, 0, 1)
+    if all(name in coords for name in _PIXELS):
+        across, down = (_edge_and_step(coords[name], 1) for name in _PIXELS)
+        if not (across and down):
+            return dict.fromkeys(PLACE, "")
+        (x, dx), (y, dy) = across, down
+        if numbers:
+            east = left + width * x + turn * y, width * dx, turn * dy
+            north = top + other_turn * x + height * y, other_turn * dx, height * dy
+            moved["geotransform"] = _text([*east, *north])
+        if stated.get("gcps"):
+            points = json.loads(stated["gcps"])
+            moved["gcps"] = json.dumps(
+                [p | {"col": (p["col"] - x) / dx, "row": (p["row"] - y) / dy} for p in points]
+            )
+        if stated.get("rpcs"):
+            model = json.loads(stated["rpcs"])
+            for axis, (edge, step) in {"samp": across, "line": down}.items():
+                model[f"{axis}_off"] = (model[f"{axis}_off"] + 0.5 - edge) / step - 0.5
+                model[f"{axis}_scale"] /= step
+            moved["rpcs"] = json.dumps(model)
+    elif (numbers or stated.get("crs")) and "x" in coords and "y" in coords:
+        across, down = _edge_and_step(coords["x"], width), _edge_and_step(coords["y"], height)
+        moved["geotransform"] = _text([*across, 0, down[0], 0, down[1]]) if across and down else ""
+    return moved
+
+
+def _edge_and_step(centres: xr.Variable, usual_step: float) -> tuple[float, float] | None:
+    """Where a row of pixels begins and how wide each is, unless they are unevenly spaced."""
+    if centres.ndim > 1 or centres.dtype.kind not in "uif":
+        return None
+    values = np.ravel(centres.values).astype(float)
+    step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else usual_step
+    error = np.abs(values - values[0] - step * np.arange(len(values))).max()
+    return (values[0] - step / 2, step) if error < 0.1 * abs(step) else None
+
+
+def _text(numbers: Any) -> str:
+    return " ".join(f"{number:.15g}" for number in numbers)

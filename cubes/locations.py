@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +24,50 @@ def filesystem(location: Location) -> tuple[Any, str]:
     return system, path
 
 
-def absolute(location: Location) -> str:
-    """The same place, as another process would have to name it."""
+def typed(location: Location) -> str:
+    """The place that a user means, who may write ``file://`` or ``~``."""
     text = str(location).removeprefix("file://")
-    return text.rstrip("/") if is_url(text) else str(Path(text).expanduser().resolve())
+    return text.rstrip("/") if is_url(text) else os.path.expanduser(text)  # noqa: PTH111
+
+
+def absolute(location: Location) -> str:
+    """The same place, as another process would have to name it. A link keeps its own name."""
+    if is_url(text := typed(location)):
+        return text
+    path = Path(text)
+    return str(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
+
+
+def resolved(location: Location) -> str:
+    """The place that any links lead to."""
+    return text if is_url(text := typed(location)) else os.path.realpath(text)
+
+
+def identity(location: Location) -> Hashable:
+    """What is equal for every spelling of one file, and for every link to it."""
+    try:
+        status = os.stat(typed(location))  # noqa: PTH116
+    except (OSError, ValueError):
+        return resolved(location)
+    return (status.st_dev, status.st_ino) if status.st_ino else resolved(location)
 
 
 def join(location: Location, name: str) -> str:
-    return f"{str(location).rstrip('/')}/{name}" if name else str(location)
+    if not name:
+        return str(location)
+    return f"{str(location).rstrip('/')}/{name}" if is_url(location) else str(Path(location, name))
+
+
+def name_of(location: Location) -> str:
+    return Path(location).name
+
+
+def folder_of(location: Location) -> str:
+    return str(location).rpartition("/")[0] if is_url(location) else str(Path(location).parent)
+
+
+def beside(location: Location, name: str) -> str:
+    return join(folder_of(location), name)
 
 
 def suffix(location: Location) -> str:
@@ -52,9 +90,39 @@ def names_in(location: Location) -> list[str] | None:
             entries = system.ls(path, detail=False) if system.isdir(path) else None
         else:
             entries = list(Path(location).iterdir()) if Path(location).is_dir() else None
-    return (
-        None if entries is None else sorted((Path(entry).name for entry in entries), key=by_number)
-    )
+    return None if entries is None else sorted(map(name_of, entries), key=by_number)
+
+
+def opened(location: Location, mode: str = "rb") -> Any:
+    """A binary file. One that is to be written gets its folders."""
+    if is_url(location):
+        system, path = filesystem(location)
+        return system.open(path, mode)
+    if "w" in mode:
+        Path(location).parent.mkdir(parents=True, exist_ok=True)
+    return Path(location).open(mode)
+
+
+def move(source: Location, target: Location) -> None:
+    """Rename a file or a folder. On a disk that is one step, and on an object store a copy."""
+    if is_url(source):
+        system, path = filesystem(source)
+        system.mv(path, filesystem(target)[1], recursive=True)
+    else:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        Path(source).replace(target)
+
+
+def delete(location: Location) -> None:
+    """Remove a file or a whole folder, if it is there."""
+    if is_url(location):
+        if exists(location):
+            system, path = filesystem(location)
+            system.rm(path, recursive=True)
+    elif Path(location).is_dir() and not Path(location).is_symlink():
+        shutil.rmtree(location)
+    else:
+        Path(location).unlink(missing_ok=True)
 
 
 def by_number(name: Location) -> tuple[list[str | float], str]:

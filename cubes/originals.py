@@ -10,14 +10,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from snapcube.cubes.errors import InputError, about, reading
-from snapcube.cubes.export import check_target, save
-from snapcube.cubes.files import Layout, pick, read_variables
+from snapcube.cubes.errors import about, reading
+from snapcube.cubes.export import check_target, files_of, save
+from snapcube.cubes.files import Layout, pick, read_variables, without_nodata
 from snapcube.cubes.formats import photos
-from snapcube.cubes.labelled import CUBE_NAMES, read_cube
+from snapcube.cubes.labelled import CUBE_NAMES, cube_in
 from snapcube.cubes.limits import check_size
-from snapcube.cubes.locations import Location, absolute, suffix
-from snapcube.cubes.output import check_new_file, staged
+from snapcube.cubes.locations import Location, suffix
+from snapcube.cubes.output import check_free, check_writable, staged
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Original:
     def open(cls, source: Location, layout: Layout, most_values: int) -> "Original":
         variables = read_variables(source, layout)
         with about(source):
-            stored = pick(variables, layout.variable, CUBE_NAMES, (2, 3))
+            stored = pick(variables, layout.variable, CUBE_NAMES, (3, 2))
             check_size(stored.shape, most_values)
         if list(variables) == ["picture"] and Path(source).is_file():
             with reading(source, "a picture"):
@@ -43,24 +43,26 @@ class Original:
             if photo:
                 cube = xr.DataArray(photo.planes, dims=("band", "y", "x"))
                 return cls(source, cube, cube.dtype, None, False, photo)
-        cube = read_cube(source, layout).compute()
-        return cls(source, cube, stored.dtype, stored.attrs.get("nodata"), stored.ndim == 2, None)
+        cube = without_nodata(cube_in(variables, source, layout)).compute()
+        nodata = stored.attrs.get("nodata")
+        dtype = stored.dtype if nodata is not None or cube.notnull().all() else cube.dtype
+        return cls(source, cube, dtype, nodata, stored.ndim == 2, None)
 
     def writer(self, target: Location, overwrite: bool) -> Callable[[xr.DataArray], None]:
         """What writes a changed cube to ``target``. A bad target is refused now."""
-        if absolute(target) == absolute(self.source):
-            raise InputError(f"{target}: is both the input and the output. Choose another output.")
         tiff = suffix(target) in photos.TIFF_SUFFIXES
         if suffix(target) in photos.SUFFIXES and (self.photo or not tiff):
-            check_new_file(Path(target), photos.SUFFIXES, overwrite)
+            check_writable(target)
+            for each in files_of(target):
+                check_free(each, overwrite)
             with about(target):
                 photos.check_holds(suffix(target), len(self.cube), self.dtype)
-            return partial(self._write_photo, Path(target))
+            return partial(self._write_photo, target)
         check_target(target, overwrite)
         return partial(self._write_cube, target)
 
-    def _write_photo(self, target: Path, cube: xr.DataArray) -> None:
-        with staged(target) as scratch:
+    def _write_photo(self, target: Location, cube: xr.DataArray) -> None:
+        with staged(target, files_of(target)) as scratch:
             photos.write_photo(self._stored(cube.values), self.photo, scratch)
 
     def _write_cube(self, target: Location, cube: xr.DataArray) -> None:

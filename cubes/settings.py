@@ -10,10 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from snapcube.cubes.errors import InputError, about, reading, suggestion
+from snapcube.cubes.reads import note_read
+from snapcube.cubes.tables import parse_list
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # with every alias expanded
+
+_ENTRY = re.compile(r"^(\s*(?:- +)?[A-Za-z][\w-]+)(?: *= *|:(?=[^\s/\\]))")
+# An entry, the start of a document, or a key and its value with the colon forgotten.
+_NO_TITLE = re.compile(r"""\s*(["']?[\w -]+["']?\s*:(\s|$)|[{%]|---\s*$|[a-z_]+ +\S+\s*$)""")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -29,7 +35,15 @@ def as_word(value: object) -> object:
     return re.sub(r"[\s_]+", "-", value.strip().lower()) if isinstance(value, str) else value
 
 
+def _as_numbers(value: object) -> object:
+    """``450; 500`` and ``[450 500]``, which YAML reads as text, become lists."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    return parse_list(value) if isinstance(value, str) else value
+
+
 Word = BeforeValidator(as_word)
+Numbers = BeforeValidator(_as_numbers)
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Real = Annotated[float, BeforeValidator(_not_a_flag)]
 Positive = Annotated[Real, Field(gt=0)]
@@ -73,12 +87,14 @@ def validated(model: type[Model], given: object) -> Model:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The keys of a YAML file, in lower case with underscores."""
+    note_read(path)
     with reading(path, "YAML"), path.open("rb") as file:
         text = file.read(MAX_BYTES + 1)
     with about(path):
         if len(text) > MAX_BYTES:
             raise InputError(f"is over {MAX_BYTES // 1024} KiB. Keep arrays in files of their own.")
-        settings = parse_value(text, path)
+        with reading(path, "UTF-8 text"):
+            settings = parse_value(_as_typed(yaml.reader.Reader(text).prefix(MAX_BYTES)), path)
         if not isinstance(settings, dict):
             raise InputError("holds no settings. Write them as 'key: value' lines.")
         return settings
@@ -102,6 +118,25 @@ def find_settings(name: str | Path, shipped: Path, kind: str) -> Path:
         return known[str(as_word(name))]
     hint = "Check the path." if Path(name).suffix else suggestion(str(name), known)
     raise InputError(f"{name}: no such file or shipped {kind}. {hint}")
+
+
+def _as_typed(text: str) -> str:
+    """YAML from what people type: a title, tabs, ``key = value`` or ``key:value``.
+
+    Only what YAML would refuse, or would read as one long word, is changed. Lines keep their
+    numbers.
+    """
+    lines, begun, tab = [], False, min(map(len, re.findall(r"(?m)^ +(?=\w)", text)), default=2)
+    text_within = None  # the indentation of a key whose text may run on over deeper lines
+    for line in re.split(r"\r\n?|\n", text.rstrip("\0").lstrip("\ufeff")):
+        line = line.replace("\xa0", " ").expandtabs(tab)
+        indent = len(line) - len(line.lstrip())
+        if text_within is None or (line.strip() and indent <= text_within):
+            line = _ENTRY.sub(r"\1: ", line)
+            text_within = indent if re.match(r"\s*[\w-]+: +[^\s#&{\[]", line) else None
+        begun = begun or bool(_NO_TITLE.match(line))
+        lines.append(line if begun else "")
+    return "\n".join(lines)
 
 
 def _explained(error: ErrorDetails) -> str:

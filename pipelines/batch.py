@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from os import PathLike
 from typing import Any, NamedTuple
 
 from snapcube.cubes.defaults import MEMORY_MB
 from snapcube.cubes.errors import InputError, WorkError
-from snapcube.cubes.locations import Location, absolute, join
+from snapcube.cubes.locations import Location
 from snapcube.pipelines.inputs import Capture, Reader, expanded, survey
 from snapcube.pipelines.jobs import Job, Values
-from snapcube.pipelines.locks import locked
-from snapcube.pipelines.placement import Placed, check_output, place, remove
+from snapcube.pipelines.locks import Lock, LostLeaseError, locked
+from snapcube.pipelines.outputs import Output
+from snapcube.pipelines.placement import Placed, Plan
 from snapcube.pipelines.scheduling import scheduler_for
 from snapcube.pipelines.store import Canvas, column
 from snapcube.sim.instrument import Instrument
@@ -26,7 +27,21 @@ Progress = Callable[[int, int], None]  # takes the tiles done, and the tiles in 
 
 @dataclass(frozen=True)
 class Running:
-    """How to run a batch. None of it changes what the job is."""
+    """How to run a batch. None of it changes what the job is.
+
+    Attributes
+    ----------
+    workers
+        The number of local workers. By default it is one a core, as far as memory allows.
+    scheduler
+        The address of a dask cluster to run on instead.
+    overwrite
+        Whether to replace an earlier output. That stays whole until the new one is ready.
+    memory_mb
+        The memory for one worker's tile.
+    progress
+        Is called with the tiles done, and the tiles in all.
+    """
 
     workers: int | None = None
     scheduler: str | None = None
@@ -47,7 +62,7 @@ class Batch:
 
 @dataclass
 class Summary:
-    outputs: list[str] = field(default_factory=list)  # the store's groups that this run touched
+    outputs: list[str] = field(default_factory=list)  # files, or the store's groups of this run
     captures: int = 0
     resumed: int = 0  # were whole before this run
     failures: dict[str, str] = field(default_factory=dict)  # by input
@@ -71,51 +86,60 @@ class _Context(NamedTuple):
     reader: Reader
     jobs: list[Job]
     canvases: list[Canvas]
+    lock: Lock
 
 
 def run_batch(
-    sources: Sequence[Location], output: Location, work: Batch, running: Running
+    sources: Sequence[Location] | Location, target: Location, work: Batch, running: Running
 ) -> Summary:
-    store, reader, make_job = absolute(output), work.reader, cache(work.make_job)
-    check_output(store)
-    locations, listed = expanded(sources, scenes=reader.scenes, instrument=reader.instrument)
-    if store in locations and not listed:
-        raise InputError(f"{store}: is both an input and the output. Choose another output.")
-    captures = list(survey([each for each in locations if each != store], reader))
-    if all(capture.error for capture in captures):
-        raise InputError(
-            captures[0].error if captures else f"{sources[0]}: holds no captures. Check the path."
+    output = Output(target, running.overwrite)
+    with _writing(output.place), locked(output.place) as lock:
+        output.check(work.settings["command"])
+        plan = _planned([sources] if isinstance(sources, str | PathLike) else sources, output, work)
+        output.check(work.settings["command"])  # now that all the inputs are known
+        tasks = sum(
+            len(plan.jobs[c.instrument.digest].tiling) for c in plan.captures if c.instrument
         )
-    batch = listed or len(captures) > 1 or captures[0].stacked
-    jobs = {c.instrument: None for c in captures if c.instrument}
-    tiles = {instrument: len(make_job(instrument).tiling) for instrument in jobs}
-    tasks = sum(tiles[capture.instrument] for capture in captures if capture.instrument)
-    tasks = tasks if running.workers else min(tasks, work.most_workers or tasks)
-    with (
-        scheduler_for(running.scheduler, running.workers, tasks, running.memory_mb) as scheduler,
-        _writing(store),
-        locked(store),
-    ):
-        groups = place(
-            store, work.settings, captures, make_job, batch=batch, overwrite=running.overwrite
-        )
-        run = _Run(groups, running.progress)
-        context = _Context(
-            reader, [g.ledger.job for g in groups], [g.ledger.canvas for g in groups]
-        )
-        try:
-            scheduler.run(_perform, context, run.preparations(), run.record)
-            scheduler.run(_perform, context, run.tiles(), run.record)
-        except BaseException:
-            with suppress(OSError):
-                run.flush()
-            raise
-        run.flush()
-        if not batch and run.errors and not column(groups[0].ledger.group, "done").any():
-            remove(store)  # a failure is no output
+        tasks = tasks if running.workers else min(tasks, work.most_workers or tasks)
+        with scheduler_for(running.scheduler, running.workers, tasks, running.memory_mb) as workers:
+            lock.confirm()
+            groups = output.open(plan)
+            run, ledgers = _Run(groups, running.progress, lock), [g.ledger for g in groups]
+            context = _Context(
+                work.reader, [each.job for each in ledgers], [each.canvas for each in ledgers], lock
+            )
+            try:
+                workers.run(_perform, context, run.preparations(), run.record)
+                workers.run(_perform, context, run.tiles(), run.record)
+            except BaseException:
+                with suppress(OSError, LostLeaseError):
+                    run.flush()
+                raise
+            run.flush()
+        if not plan.batch and run.errors and not run.has_begun(plan.captures[0]):
+            output.discard()  # a failure is no output
             error = next(iter(run.errors.values()))
-            raise type(error)(f"{captures[0].key}: {error}")
-        return run.summary(store, captures)
+            raise type(error)(f"{plan.captures[0].key}: {error}")
+        summary = run.summary(plan.captures)
+        summary.outputs = output.close(groups, [*summary.failures])
+        return summary
+
+
+def _planned(sources: Sequence[Location], output: Output, work: Batch) -> Plan:
+    """Read every input, and the weights that its job needs."""
+    reader = work.reader
+    files = expanded(sources, scenes=reader.scenes, passed_over=reader.own_files | output.own_files)
+    for location, listed in files.items():
+        if not listed:
+            output.check_apart_from(location)
+    captures = list(survey(files, reader))
+    if all(capture.error for capture in captures):
+        empty = f"{', '.join(map(str, sources)) or 'the list of inputs'}: holds no captures."
+        raise InputError(captures[0].error if captures else f"{empty} Check the path.")
+    instruments = {c.instrument.digest: c.instrument for c in captures if c.instrument}
+    jobs = {digest: work.make_job(instrument) for digest, instrument in instruments.items()}
+    batch = any(files.values()) or len(captures) > 1 or captures[0].stacked
+    return Plan(work.settings, captures, jobs, batch)
 
 
 def _perform(
@@ -139,16 +163,17 @@ def _perform(
             f"{type(error).__name__}: {str(error).partition(chr(10))[0]}. Try a lower --memory."
         )
     try:
+        context.lock.confirm()
         return shared, context.canvases[work.group].write(job, work.number, tile, values)
-    except OSError as error:
+    except (OSError, LostLeaseError) as error:
         return error
 
 
 class _Run:
     """The books of one run: what is left to do, and what came of each task."""
 
-    def __init__(self, groups: list[Placed], progress: Progress) -> None:
-        self.groups, self.progress = groups, progress
+    def __init__(self, groups: list[Placed], progress: Progress, lock: Lock) -> None:
+        self.groups, self.progress, self.lock = groups, progress, lock
         self.shared: dict[tuple[int, int], Values] = {}
         self.errors: dict[tuple[int, int], Exception] = {}
         self.left: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -186,7 +211,7 @@ class _Run:
 
     def record(self, work: _Work, outcome: tuple[Values, Values] | Exception) -> None:
         ledger = self.groups[work.group].ledger
-        if isinstance(outcome, OSError):
+        if isinstance(outcome, OSError | LostLeaseError):
             raise outcome
         if isinstance(outcome, Exception):
             self.errors[work.group, work.number] = outcome
@@ -203,20 +228,25 @@ class _Run:
         if time.monotonic() - self.flushed >= FLUSH_SECONDS:
             self.flush()
 
+    def has_begun(self, capture: Capture) -> bool:
+        """Whether any of its tiles is stored."""
+        index, number = next(key for key, each in self.captures.items() if each is capture)
+        return bool(column(self.groups[index].ledger.group, "done")[number].any())
+
     def flush(self) -> None:
+        self.lock.confirm()
         for group in self.groups:
             group.ledger.flush()
         self.flushed = time.monotonic()
 
-    def summary(self, store: str, captures: Sequence[Capture]) -> Summary:
+    def summary(self, captures: Sequence[Capture]) -> Summary:
         failures = {capture.key: capture.error for capture in captures if capture.error}
         failures |= {self.captures[key].key: str(error) for key, error in self.errors.items()}
         remarks = {
             capture.labels["resampling"] for capture in captures if "resampling" in capture.labels
         }
-        outputs = [join(store, group.path) for group in self.groups]
         summary = Summary(
-            outputs, len(captures), len(self.captures) - len(self.left), failures, remarks=remarks
+            [], len(captures), len(self.captures) - len(self.left), failures, remarks=remarks
         )
         for group in self.groups:
             if "stop" in group.ledger.job.fields:

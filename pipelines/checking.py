@@ -20,6 +20,7 @@ from snapcube.recon.recipe import RecipeLike
 from snapcube.recon.solvers import Prior
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument
+from snapcube.sim.usual_torch import usual_defaults
 
 FILES = ("check.json", "check.png", "witness.npz")
 _SIMULATED_SIZE = (64, 64)
@@ -54,12 +55,13 @@ class CheckReport(dict[str, Any]):
         """Write the JSON, the plots and any witness into a folder."""
         from snapcube.pipelines.drawing import check_figure, write_figure
 
-        data, plots, witness = (Path(folder, name) for name in FILES)
-        if self.witness:
-            self.save_witness(witness)
-        write_figure(check_figure(self), plots)
-        with staged(data) as scratch:
-            scratch.write_text(self.to_json())
+        witness = Path(folder, FILES[2])  # an earlier check's must not pass for this one's
+        with staged(Path(folder, FILES[0]), [witness]) as data:
+            if self.witness:
+                self.save_witness(data.with_name(witness.name))
+                self["witness_file"] = str(witness)
+            write_figure(check_figure(self), data.with_name(FILES[1]))
+            data.write_text(self.to_json())
 
 
 def check(
@@ -80,6 +82,7 @@ def check(
     return check_capture(instrument.for_snapshot(first.shape), first, method, device)
 
 
+@usual_defaults()
 def check_capture(
     instrument: Instrument, capture: xr.DataArray, method: Method, device: str
 ) -> CheckReport:

@@ -1,10 +1,12 @@
 """Survey the inputs of a batch: which captures they hold, and whether each can be used."""
 
 import hashlib
+import logging
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import xarray as xr
@@ -14,19 +16,38 @@ from snapcube.cubes.files import (
     RAW_SUFFIXES,
     READERS,
     Layout,
+    find,
+    format_function,
     header_of,
+    pick,
     read_variables,
     without_nodata,
 )
+from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.formats.pictures import TIFF_SUFFIXES
 from snapcube.cubes.formats.stores import is_store
 from snapcube.cubes.labelled import read_cube
-from snapcube.cubes.labels import Labels, labels_of
-from snapcube.cubes.locations import Location, absolute, exists, join, names_in, suffix
+from snapcube.cubes.labels import BAND_COORDS, Labels, labels_of, storable
+from snapcube.cubes.locations import (
+    Location,
+    absolute,
+    exists,
+    identity,
+    is_url,
+    join,
+    names_in,
+    suffix,
+)
+from snapcube.cubes.reads import guarding_reads, note_read
 from snapcube.pipelines.jobs import window_of
 from snapcube.pipelines.simulation import exposures_of
 from snapcube.pipelines.snapshots import captures_in
-from snapcube.sim.instrument import Instrument
-from snapcube.sim.loading import own_instrument
+from snapcube.sim.inferred import SNAPSHOT_NAMES
+from snapcube.sim.instrument import Instrument, recorded_instrument
+from snapcube.sim.loading import InstrumentLike, instrument_in, is_data_file, load_instrument
+from snapcube.sim.measured import MASK_NAMES
+
+log = logging.getLogger(__name__)
 
 _VALUES_A_READ = 2**24
 
@@ -41,12 +62,44 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """Reads scenes or snapshots, in any process. With no instrument, each file holds its own."""
+    """Reads scenes or snapshots, in any process.
+
+    With no instrument, it follows from the mask in ``mask_file``, or else each file holds its own.
+    """
 
     scenes: bool
     layout: Layout
     instrument: Instrument | None
+    mask_file: str | None = None
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of_snapshots(cls, instrument: InstrumentLike | None, layout: Layout) -> "Reader":
+        if is_data_file(instrument) and not recorded_instrument(read_variables(str(instrument))):
+            return cls(False, layout, None, absolute(str(instrument)))
+        return cls(False, layout, None if instrument is None else load_instrument(instrument))
+
+    @property
+    def digest(self) -> str | None:
+        """Of the instrument or the mask that was given."""
+        if self.mask_file:
+            with about(self.mask_file):
+                return fingerprint(pick(self._mask_variables, None, MASK_NAMES, (2, 3)), "")
+        return self.instrument.digest if self.instrument else None
+
+    @property
+    def own_files(self) -> set[object]:
+        """The identities of the instrument's files, which may lie among the captures."""
+        if self.mask_file and find(self._mask_variables, *SNAPSHOT_NAMES) is None:
+            return {identity(self.mask_file)}
+        return set(self.instrument.files) if self.instrument else set()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Reader, (self.scenes, self.layout, self.instrument, self.mask_file, self.run)
+
+    @cached_property
+    def _mask_variables(self) -> Variables:
+        return read_variables(self.mask_file) if self.mask_file else {}
 
     def __hash__(self) -> int:
         return hash(self.run)
@@ -55,6 +108,10 @@ class Reader:
         return isinstance(other, Reader) and other.run == self.run
 
     @lru_cache(maxsize=2)  # noqa: B019 - a file of many captures is parsed once, not once for each
+    def variables(self, location: str) -> Variables:
+        return read_variables(location, self.layout)
+
+    @lru_cache(maxsize=2)  # noqa: B019
     def parts(self, location: str) -> tuple[list[Part], bool]:
         """The file's captures, and whether it is a stack."""
         with about(location):
@@ -76,8 +133,10 @@ class Reader:
         return parts, cube.ndim == 4 or len(parts) > 1
 
     def _snapshots(self, location: str) -> tuple[list[Part], bool]:
-        variables = read_variables(location, self.layout)
-        instrument = self.instrument or own_instrument(location, variables, self.layout)
+        variables = self.variables(location)
+        instrument = self.instrument or instrument_in(
+            self.mask_file or location, self._mask_variables or variables, variables, self.layout
+        )
         if instrument.spec.side_camera:  # joining the two pictures must not read a whole stack
             variables = {name: array.chunk() for name, array in variables.items()}
         with reading(location, "snapshots"):
@@ -104,18 +163,18 @@ class Capture:
 
     @property
     def key(self) -> str:
-        return f"{self.location}#{self.index + 1}" if self.index else self.location
+        return storable(f"{self.location}#{self.index + 1}" if self.index else self.location)
 
 
 def expanded(
-    sources: Sequence[Location], *, scenes: bool, instrument: Instrument | None = None
-) -> tuple[list[str], bool]:
-    """The files, and whether any came from a folder of them.
+    sources: Sequence[Location], *, scenes: bool, passed_over: Container[object] = ()
+) -> dict[str, bool]:
+    """The files, and for each whether it was found in a folder of them.
 
-    A folder of pictures is one scene, but many snapshots. The instrument's own mask and frames
-    may lie among them, and are passed over.
+    A folder of pictures is one scene, but many snapshots. In a folder, the files whose identities
+    are ``passed_over`` do not count.
     """
-    files, listed = [], False
+    files: dict[str, bool] = {}
     for source in map(absolute, sources):
         if not exists(source):
             raise InputError(f"{source}: no such file or folder. Check the path.")
@@ -123,45 +182,64 @@ def expanded(
         if names is None or (
             scenes and any(READERS.get(suffix(n), "").startswith("pictures") for n in names)
         ):
-            files.append(source)
+            files[source] = False
             continue
         known, everything = (*READERS, *RAW_SUFFIXES, ".zarr"), set(names)
         found = [
             join(source, name)
             for name in names
             if name[0] != "."
-            and not (instrument and join(source, name) in instrument.files)
-            and not header_of(name, everything)
             and (suffix(name) in known or (scenes and names_in(join(source, name))))
+            and not _is_data_of_a_header(source, name, everything)
+            and identity(join(source, name)) not in passed_over
         ]
         if not found:
             raise InputError(
                 f"{source}: holds no file of a known type ({', '.join(known)}). Check the path."
             )
-        files, listed = files + found, True
-    return list(dict.fromkeys(files)), listed
+        files |= {file: True for file in found if file not in files}
+    return files
+
+
+def _is_data_of_a_header(folder: str, name: str, names: Container[str]) -> bool:
+    if not header_of(name, names):
+        return False
+    if suffix(name) in TIFF_SUFFIXES and not is_url(folder):
+        return bool(format_function("tiff.header_of_tiff")(Path(folder, name)))
+    return suffix(name) not in READERS
 
 
 def read_scenes(
     sources: Sequence[Location], layout: Layout, planes: int, colour: bool
 ) -> list[xr.DataArray]:
-    files = expanded(sources, scenes=True)[0]
-    return [read_cube(each, layout, planes, colour=colour) for each in files]
+    return [
+        read_cube(each, layout, planes, colour=colour) for each in expanded(sources, scenes=True)
+    ]
 
 
-def survey(locations: Sequence[str], reader: Reader) -> Iterator[Capture]:
-    """Read every capture once. A bad one is described, and the others are not affected."""
+def survey(files: Mapping[str, bool], reader: Reader) -> Iterator[Capture]:
+    """Read every capture once. A bad one is described, and the others are not affected.
+
+    A result of ours that was found in a folder of snapshots is passed over.
+    """
     instruments: dict[str, Instrument] = {}  # so that a thousand files share one copy of their mask
-    for location in locations:
+    for location, listed in files.items():
         try:
-            parts, stacked = reader.parts(location)
+            with guarding_reads() as read:
+                note_read(location)
+                if listed and not reader.scenes and _is_result(reader.variables(location)):
+                    log.info("%s is a result, and is passed over.", location)
+                    read.clear()
+                    continue
+                parts, stacked = reader.parts(location)
         except InputError as error:
             yield Capture(location, labels={"source": location}, error=str(error))
             continue
         for index, (data, labels, instrument) in enumerate(parts):
             try:
                 with reading(location, "a capture"):
-                    mark = fingerprint(data, instrument.digest)
+                    stated = {key: text for key, text in labels.items() if key != "source"}
+                    mark = fingerprint(data, f"{instrument.digest} {sorted(stated.items())}")
             except InputError as error:
                 yield Capture(location, index, stacked, labels=labels, error=str(error))
             else:
@@ -175,15 +253,19 @@ def survey(locations: Sequence[str], reader: Reader) -> Iterator[Capture]:
                 )
 
 
-def fingerprint(data: xr.DataArray, instrument_digest: str) -> str:
+def _is_result(variables: Variables) -> bool:
+    return "cube" in variables and "recipe" in variables["cube"].attrs
+
+
+def fingerprint(data: xr.DataArray, context: str) -> str:
+    """A digest of the values, of what is stated about them, and of the ``context``."""
     settings = [
         data.coords[name].values.tolist()
-        for name in ("wavelength", "exposure")
+        for name in (*BAND_COORDS, "exposure")
         if name in data.coords
     ]
-    digest = hashlib.sha256(
-        repr((instrument_digest, data.shape, settings, data.attrs.get("nodata"))).encode()
-    )
+    settings += [data.attrs.get(key) for key in ("nodata", "valid_range")]
+    digest = hashlib.sha256(repr((context, data.shape, settings)).encode())
     step = max(1, _VALUES_A_READ * data.shape[-2] // data.size)
     for top in range(0, data.shape[-2], step):
         digest.update(window_of(data, slice(top, top + step), slice(None)).tobytes())

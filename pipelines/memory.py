@@ -76,8 +76,7 @@ def _now(
                 output[name][number][where] = part
 
     for task, tasks in ((prepare, count), (run, count * len(tiling))):
-        with local_threads(None, min(tasks, most_workers or tasks), memory_mb) as threads:
-            threads.each(task, tasks)
+        local_threads(None, min(tasks, most_workers or tasks), memory_mb).each(task, tasks)
     return output
 
 

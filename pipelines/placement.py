@@ -1,26 +1,47 @@
 """Decide where in a store each capture goes, and refuse to mix one job into another's store."""
 
-import shutil
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import zarr
 
 from snapcube import __version__
 from snapcube.cubes.errors import InputError, reading
-from snapcube.cubes.formats.stores import FORMAT_VERSION, VERSION_KEY, is_store
-from snapcube.cubes.locations import exists, filesystem, is_url, names_in
-from snapcube.cubes.output import check_writable
+from snapcube.cubes.formats.stores import FORMAT_VERSION, VERSION_KEY, consolidate, is_store
+from snapcube.cubes.locations import delete, exists, is_url, join, name_of, names_in
 from snapcube.pipelines.inputs import Capture
 from snapcube.pipelines.jobs import Job
-from snapcube.pipelines.store import Ledger, column, consolidate, groups_in
-from snapcube.sim.instrument import Instrument
+from snapcube.pipelines.store import Ledger, column, groups_in, is_batch, settings_in
 
 _REMEDY = "Choose another output, or add --overwrite to start afresh."
+_VERSION, _ERASED = "snapcube version", "erased"
+
+
+class OtherJobError(InputError):
+    """The store was made with other settings, or from inputs that have changed since."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run's captures, and the job for each instrument's digest.
+
+    ``settings`` identify the run, so that only the same one resumes a store.
+    """
+
+    settings: dict[str, Any]
+    captures: Sequence[Capture]
+    jobs: dict[str, Job]
+    batch: bool
+
+    @cached_property
+    def stored_settings(self) -> dict[str, Any]:
+        return {_VERSION: __version__, **self.settings}
 
 
 @dataclass(frozen=True)
@@ -33,10 +54,27 @@ class Placed:
     numbers: list[int]
 
 
-def check_output(store: str) -> dict[str, Any] | None:
-    """The settings of the job that wrote ``store``, or None if there is nothing yet."""
-    if not is_url(store):
-        check_writable(Path(store))
+class Row(NamedTuple):
+    """A capture that a store knows."""
+
+    path: str  # of its group
+    number: int
+    key: str
+    fingerprint: str
+    started: bool
+    finished: bool
+
+
+class Earlier(NamedTuple):
+    """What a store holds of a plan. ``rows`` has the row, if any, of each of its captures."""
+
+    rows: list[Row | None]
+    others: list[Row]
+    outgrown: bool  # it was made for one capture, and cannot take those of the plan
+
+
+def settings_of(store: str) -> dict[str, Any] | None:
+    """Those of the run that wrote ``store``, or None if there is nothing yet."""
     names = names_in(store)
     if not exists(store) or (
         names is not None and all(name.endswith(".partial") for name in names)
@@ -44,139 +82,176 @@ def check_output(store: str) -> dict[str, Any] | None:
         return None
     if is_store(store):
         with reading(store, "a zarr store"):
-            settings = zarr.open(store, mode="r").attrs.get("job")
-        if isinstance(settings, dict):
-            return dict(settings)
+            if settings := settings_in(zarr.open(store, mode="r"), "job"):
+                return settings
     raise InputError(
         f"{store}: holds something other than a snapcube run, and stays as it is. Choose another "
         "output."
     )
 
 
-def place(
-    store: str,
-    settings: dict[str, Any],
-    captures: Sequence[Capture],
-    make_job: Callable[[Instrument], Job],
-    *,
-    batch: bool,
-    overwrite: bool,
-) -> list[Placed]:
-    """Make or extend the store for these captures. Nothing is written until all checks pass."""
-    settings = {**settings, "snapcube version": __version__}
-    by_instrument: dict[str, list[Capture]] = defaultdict(list)
-    for capture in captures:
-        if capture.instrument:
-            by_instrument[capture.instrument.digest].append(capture)
-    jobs = {digest: make_job(each[0].instrument) for digest, each in by_instrument.items()}  # type: ignore[arg-type]
-    earlier = check_output(store)
-    if earlier and earlier["command"] != settings["command"]:
-        raise InputError(
-            f"{store}: holds the output of '{earlier['command']}', and stays as it is. Choose "
-            "another output."
-        )
-    groups: dict[str, zarr.Group] = {}
-    if earlier and not overwrite:
-        _check_same(store, earlier, settings)
-        with reading(store, "a zarr store"):
-            groups = groups_in(store)
-            overwrite = _check_earlier(store, groups, captures, jobs, batch=batch)
-    if earlier and overwrite:
-        remove(store)
-        groups = {}
-    elif not is_url(store):
+def is_intact(store: str) -> bool:
+    """Whether there is a store, which no run has begun to erase."""
+    return bool((settings_of(store) or {}).get(_VERSION, _ERASED) != _ERASED)
+
+
+def rows_in(store: str) -> list[Row]:
+    rows = []
+    with reading(store, "a zarr store"):
+        for path, group in (groups_in(store) if settings_of(store) else {}).items():
+            keys, prints, done = (column(group, name) for name in ("input", "fingerprint", "done"))
+            rows += [
+                Row(path, number, key, mark, bool(tiles.any()), bool(tiles.all()))
+                for number, (key, mark, tiles) in enumerate(
+                    zip(keys.tolist(), prints.tolist(), done, strict=False)
+                )
+                if key
+            ]
+    return rows
+
+
+def compare(store: str, plan: Plan, shown: str) -> Earlier:
+    """Refuse a store of another job. The message calls it ``shown``."""
+    if (settings := settings_of(store)) is None:
+        return Earlier([None] * len(plan.captures), [], False)
+    _check_same(shown, settings, plan.stored_settings)
+    with reading(store, "a zarr store"):
+        groups = groups_in(store)
+    for group in groups.values():
+        job = plan.jobs.get(str(group.attrs["instrument_digest"]))
+        # A size that this run lacks has its own tiles, but must share the rest.
+        shared = dict(islice(next(iter(plan.jobs.values())).identity.items(), 1))
+        _check_same(shown, settings_in(group, "identity"), job.identity if job else shared)
+    rows = rows_in(store)
+    if not is_batch(store):
+        same = bool(rows) and any(c.fingerprint == rows[0].fingerprint for c in plan.captures)
+        if rows and rows[0].started and not same:
+            raise OtherJobError(f"{shown}: was made from another input, {rows[0].key}. {_REMEDY}")
+        outgrown = plan.batch or not same
+        return Earlier([None] * len(plan.captures) if outgrown else [rows[0]], [], outgrown)
+    digests = {path: group.attrs["instrument_digest"] for path, group in groups.items()}
+    found = _matched(plan.captures, rows, digests, shown)
+    return Earlier(found, sorted(set(rows) - set(found)), False)
+
+
+def place(store: str, plan: Plan, rows: Sequence[Row | None]) -> list[Placed]:
+    """Make or extend the store. ``rows`` are those that ``compare`` found in it."""
+    groups = groups_in(store) if settings_of(store) else {}
+    if not is_url(store):
         for leftover in Path(store).rglob("*.partial"):  # of a killed run
             leftover.unlink()
-
     paths = {str(group.attrs["instrument_digest"]): path for path, group in groups.items()}
-    for digest, job in jobs.items():
+    for digest, job in plan.jobs.items():
         if digest not in paths:
             size = "{}x{}".format(*job.tiling.snapshot)
             names = [size, *(f"{size}-{n}" for n in range(2, len(paths) + 2))]
-            alone = not paths and len(jobs) == 1
+            alone = not paths and len(plan.jobs) == 1
             paths[digest] = (
                 "" if alone else next(name for name in names if name not in paths.values())
             )
     root: dict[str, Any] = {
-        "job": settings,
+        "job": json.dumps(plan.stored_settings),
         "groups": sorted(filter(None, paths.values())),
         VERSION_KEY: FORMAT_VERSION,
     }
-    zarr.open_group(store, mode="a", attributes=root, use_consolidated=False).update_attributes(
-        root
-    )
-
-    placed: list[Placed] = []
-    known = {key for group in groups.values() for key in column(group, "input").tolist()}
-    for digest, job in jobs.items():
-        path, members = paths[digest], by_instrument[digest]
-        if not placed:  # one that cannot be read keeps its place in the order, in the first group
-            members = [
-                c
-                for c in captures
-                if (c.instrument.digest == digest if c.instrument else c.key not in known)
-            ]
+    top = zarr.open_group(store, mode="a", attributes=root, use_consolidated=False)
+    # Writing them drops the consolidated metadata, by which readers get past a killed run.
+    if any(top.attrs.get(key) != value for key, value in root.items()):
+        top.update_attributes(root)
+    members: dict[str, list[tuple[Capture, int | None]]] = defaultdict(list)
+    for capture, row in zip(plan.captures, rows, strict=True):
+        if capture.instrument:
+            members[paths[capture.instrument.digest]].append((capture, row and row.number))
+        elif not row:  # one that cannot be read keeps its place in the order, in the first group
+            members[paths[next(iter(plan.jobs))]].append((capture, None))
+        elif not row.started:
+            members[row.path].append((capture, row.number))
+    placed = []
+    for digest, job in plan.jobs.items():
+        captures, numbers = map(list, zip(*members[path := paths[digest]], strict=True))
         if path in groups:
             ledger = Ledger.open(store, path, job)
         else:
-            ledger = Ledger.create(store, path, job, members[0], batch=batch or bool(groups))
-        placed.append(Placed(path, ledger, members, ledger.enter(members)))
+            ledger = Ledger.create(store, path, job, captures[0], batch=plan.batch or bool(groups))
+        placed.append(Placed(path, ledger, captures, ledger.enter(captures, numbers)))
     consolidate(store)
     return placed
 
 
+def own_entries(store: str) -> list[str]:
+    """The names in a store of ours that belong to it, with its own record last."""
+    names = sorted(names_in(store) or [], key=lambda name: name == "zarr.json")
+
+    def is_node(place: str) -> bool:
+        """A killed run may have left an array's folder with its chunks alone, or with nothing."""
+        inner = names_in(place)
+        unfinished = inner is not None and all(n == "c" or n.endswith(".partial") for n in inner)
+        return unfinished or is_store(place)
+
+    return [
+        name
+        for name in names
+        if name == "zarr.json"
+        or name.endswith(".partial")
+        or (not name.endswith(".zarr") and is_node(join(store, name)))
+    ]
+
+
 def remove(store: str) -> None:
-    """Erase a store of ours. Its own record goes last, so that a half-erased one is still known."""
-    zarr.open_group(store, mode="r+", use_consolidated=False).attrs.put(
-        {"job": {**(check_output(store) or {}), "snapcube version": "erased"}}
-    )
-    for name in sorted(names_in(store) or [], key=lambda name: name == "zarr.json"):
-        if is_url(store):
-            system, path = filesystem(store)
-            system.rm(f"{path}/{name}", recursive=True)
-        elif name == "zarr.json":
-            Path(store, name).unlink()
-        elif is_store(Path(store, name)) and not name.endswith(".zarr"):
-            shutil.rmtree(Path(store, name))
-    if not is_url(store) and not names_in(store):
-        Path(store).rmdir()
+    """Erase a store of ours, but for any files that a user put into its folder."""
+    if exists(join(store, "zarr.json")) and (settings := settings_of(store)):
+        # So that a half-erased one is still known, and is never resumed:
+        erased: Any = {"job": json.dumps(settings | {_VERSION: _ERASED})}
+        zarr.open_group(store, mode="r+", use_consolidated=False).attrs.put(erased)
+    for name in own_entries(store):
+        delete(join(store, name))
+    if names_in(store) == []:
+        delete(store)
 
 
-def _check_same(store: str, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+def _check_same(shown: str, earlier: dict[str, Any], now: dict[str, Any]) -> None:
     if changed := [key for key in now if earlier.get(key) != now[key]]:
-        raise InputError(f"{store}: was made with another {changed[0]}. {_REMEDY}")
+        raise OtherJobError(f"{shown}: was made with another {changed[0]}. {_REMEDY}")
 
 
-def _check_earlier(
-    store: str,
-    groups: dict[str, zarr.Group],
-    captures: Sequence[Capture],
-    jobs: dict[str, Job],
-    *,
-    batch: bool,
-) -> bool:
-    """Refuse a changed input or tiling. Return whether the store is to be made afresh."""
-    now = {capture.key: capture for capture in captures}
-    for group in groups.values():
-        job = jobs.get(str(group.attrs["instrument_digest"]))
-        earlier: Any = group.attrs["identity"]
-        # A size that this run lacks has its own tiles, but must share the rest.
-        _check_same(
-            store,
-            earlier,
-            job.identity if job else dict(islice(next(iter(jobs.values())).identity.items(), 1)),
+def _matched(
+    captures: Sequence[Capture], rows: Sequence[Row], digests: dict[str, Any], shown: str
+) -> list[Row | None]:
+    """A capture is known by its content and its name within its folder.
+
+    One that cannot be read now, or could not be then, is known by its path, or if its folder has
+    moved by its name.
+    """
+    found: list[Row | None] = [None] * len(captures)
+    free = dict.fromkeys(rows)
+
+    def pair(mark: Callable[[Any], object], fits: Callable[[Capture, Row], bool]) -> None:
+        waiting = defaultdict(list)
+        for row in free:
+            waiting[mark(row)].append(row)
+        for index, capture in enumerate(captures):
+            for row in () if found[index] else waiting.get(mark(capture), ()):
+                if row in free and fits(capture, row):
+                    found[index] = row
+                    del free[row]
+                    break
+
+    def undecided(capture: Capture, row: Row) -> bool:
+        own = capture.instrument
+        return own is None or (not row.started and own.digest == digests[row.path])
+
+    def in_place(capture: Capture, row: Row) -> bool:
+        if row.started and not capture.error:
+            raise OtherJobError(f"{shown}: was made before {row.key} changed. {_REMEDY}")
+        return undecided(capture, row)
+
+    def moved(capture: Capture, row: Row) -> bool:
+        return undecided(capture, row) and not (
+            exists(row.key) or exists(row.key.rpartition("#")[0])
         )
-        keys, fingerprints, done = (
-            column(group, name) for name in ("input", "fingerprint", "done")
-        )
-        for key, fingerprint, tiles in zip(
-            keys.tolist(), fingerprints.tolist(), done, strict=False
-        ):
-            if key in now and tiles.any() and now[key].fingerprint not in (fingerprint, ""):
-                raise InputError(f"{store}: was made before {key} changed. {_REMEDY}")
-        if group["input"].ndim == 0:  # type: ignore[union-attr]
-            same = any(capture.fingerprint == fingerprints[0] for capture in captures)
-            if done.any() and not same:
-                raise InputError(f"{store}: was made from another input, {keys[0]}. {_REMEDY}")
-            return batch or not same  # one capture that has become a batch is simply made again
-    return False
+
+    pair(lambda each: (each.key, each.fingerprint), lambda capture, _: not capture.error)
+    pair(lambda each: (name_of(each.key), each.fingerprint), lambda capture, _: not capture.error)
+    pair(lambda each: each.key, in_place)
+    pair(lambda each: name_of(each.key), moved)
+    return found

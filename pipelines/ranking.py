@@ -40,13 +40,13 @@ def check_folder(folder: Path) -> None:
 
 
 def save_sweep(result: xr.Dataset, folder: Path) -> None:
-    data, table, plots = (folder / name for name in FILES)
-    with staged(data) as scratch:
-        write_netcdf(result, scratch)
     rows = ranked(result)
-    with staged(table) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([map(_cell, row) for row in [rows[0], *map(dict.values, rows)]])
-    write_figure(sweep_figure(result), plots)
+    with staged(folder / FILES[0]) as data:
+        write_netcdf(result, data)
+        with data.with_name(FILES[1]).open("w", newline="", encoding="utf-8") as file:
+            lines = [rows[0], *map(dict.values, rows)]
+            csv.writer(file).writerows([map(_cell, line) for line in lines])
+        write_figure(sweep_figure(result), data.with_name(FILES[2]))
 
 
 def sweep_figure(result: xr.Dataset) -> Figure:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from snapcube.cubes.defaults import MEMORY_MB
 from snapcube.cubes.errors import InputError
+from snapcube.cubes.files import Layout, read_variables, without_nodata
 from snapcube.cubes.labels import labels_of
 from snapcube.cubes.quality import Quality
 from snapcube.pipelines.jobs import (
@@ -34,9 +35,16 @@ from snapcube.recon.recipe import RecipeLike
 from snapcube.recon.solvers import Prior
 from snapcube.recon.subspace import Character
 from snapcube.sim.compound import Mosaicked
-from snapcube.sim.instrument import Instrument, recorded_instrument
+from snapcube.sim.instrument import Instrument
 from snapcube.sim.jit import Array
-from snapcube.sim.loading import InstrumentLike, load_instrument
+from snapcube.sim.loading import (
+    InstrumentLike,
+    holds_instrument,
+    instrument_in,
+    is_data_file,
+    load_instrument,
+)
+from snapcube.sim.usual_torch import usual_defaults
 
 _CHARACTERS = "characters"  # shared by a capture's tiles, but not stored
 
@@ -60,17 +68,21 @@ def reconstruct(
     place of the bundled ones. A dask-backed snapshot gives a lazy result.
     """
     variables = as_variables(capture)
-    instrument = (
-        recorded_instrument(variables) if instrument is None else load_instrument(instrument)
-    )
-    if instrument is None:
+    if instrument is None and not holds_instrument(variables):
         raise InputError("the capture does not hold its instrument. Pass one.")
+    if instrument is None or is_data_file(instrument):
+        held = variables if instrument is None else read_variables(str(instrument))
+        instrument = instrument_in(
+            str(instrument or "capture"), held, variables, Layout(None, plane_axis)
+        )
+    instrument = load_instrument(instrument)
     captures, stacked = captures_in(variables, instrument, plane_axis)
+    captures = [*map(without_nodata, captures)]
     sized = instrument.for_snapshot(captures[0].shape[-2:])
     method = choose_method(recipe, sized.spec.kind, prior, weights)
     job = Reconstruction(sized, method, tile, memory_mb, find_device(device))
     labels = [labels_of(each) for each in captures]
-    most = 1 if prior else most_threads(job.device)  # a user's prior may hold state
+    most = 1 if prior else most_threads(job.device)  # a user's function may not suit threads
     return run_in_memory(
         job, captures, labels, batch=stacked, memory_mb=memory_mb, most_workers=most
     )
@@ -125,10 +137,11 @@ class Reconstruction:
     @property
     def identity(self) -> dict[str, Any]:
         return {
-            "recipe, prior or weights file": self.method.digest,
+            "recipe or weights file": self.method.digest,
             "--tile or --memory": list(self.tiling.chunk),
         }
 
+    @usual_defaults()
     def prepare(self, data: xr.DataArray) -> Values:
         levels = Window.read(self.instrument, data).levels(self.method.recipe.estimate_dark)
         shared: Values = {"exposure": float(data.coords.get("exposure", 1)), **asdict(levels)}
@@ -145,6 +158,7 @@ class Reconstruction:
             ]
         return shared
 
+    @usual_defaults()
     def run(
         self, data: xr.DataArray, number: int, tile: Tile, shared: Values, pulse: Callable[[], None]
     ) -> Values:

@@ -16,12 +16,13 @@ from PIL import Image
 
 from snapcube.cubes.colour import true_colour, white_level
 from snapcube.cubes.errors import InputError, reading, size_text
-from snapcube.cubes.files import format_function, read_variables
+from snapcube.cubes.files import open_ours
 from snapcube.cubes.formats.stores import is_store, variables_of
 from snapcube.cubes.labels import labels_of
 from snapcube.cubes.locations import exists
 from snapcube.cubes.output import check_new_file, staged
 from snapcube.cubes.quality import Quality
+from snapcube.cubes.reads import note_read
 from snapcube.pipelines.evaluation import evaluate
 from snapcube.pipelines.jobs import window_of
 from snapcube.pipelines.scoring import score_texts
@@ -93,15 +94,13 @@ def write_report(
 def _result_groups(result: str) -> list[xr.Dataset]:
     """Each with the dimension ``capture``."""
     with reading(result, "a result"):
-        if exists(result) and is_store(result):
+        if not exists(result):
+            raise InputError("no such file or folder. Check the path.")
+        if is_store(result):
+            note_read(result)
             groups = list(open_groups(result).values())
         else:
-            is_netcdf = any(
-                "instrument" in array.attrs for array in read_variables(result).values()
-            )
-            groups = (
-                [format_function("hdf.open_netcdf")(Path(result))] if is_netcdf else [xr.Dataset()]
-            )
+            groups = [open_ours(result) or xr.Dataset()]
         if not all("cube" in dataset and "recipe" in dataset.attrs for dataset in groups):
             raise InputError(
                 "is not a result. Give the .zarr or .nc output of snapcube reconstruct."

@@ -1,30 +1,30 @@
 """Simulate or reconstruct files, as the command line does."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from snapcube.cubes.errors import InputError
-from snapcube.cubes.export import check_target, save
 from snapcube.cubes.files import Layout
-from snapcube.cubes.locations import Location, absolute, suffix
+from snapcube.cubes.locations import Location
+from snapcube.cubes.reads import guarding_reads
 from snapcube.pipelines.batch import Batch, Running, Summary, run_batch
 from snapcube.pipelines.inputs import Reader
 from snapcube.pipelines.jobs import Job
-from snapcube.pipelines.placement import remove
 from snapcube.pipelines.reconstruction import Reconstruction
 from snapcube.pipelines.simulation import Simulation
-from snapcube.pipelines.store import open_groups
 from snapcube.recon.devices import find_device, most_threads
+from snapcube.recon.fingerprints import prior_fingerprint
 from snapcube.recon.method import choose_method
 from snapcube.recon.recipe import RecipeLike, load_recipe
 from snapcube.recon.solvers import Prior
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument
 
+_UNKNOWN_PRIOR = "prior (what determines this one cannot be told, so nothing is reused)"
 
+
+@guarding_reads()
 def simulate_files(
-    scenes: Sequence[Location],
+    scenes: Sequence[Location] | Location,
     instrument: InstrumentLike,
     output: Location,
     *,
@@ -32,16 +32,38 @@ def simulate_files(
     layout: Layout | None = None,
     running: Running | None = None,
 ) -> Summary:
-    """Simulate each scene into ``output``. The same call resumes, and takes in new scenes."""
+    """Simulate each scene into ``output``. The same call resumes, and takes in new scenes.
+
+    Parameters
+    ----------
+    scenes
+        Files, folders of planes, folders of files, or URLs.
+    instrument
+        As ``load_instrument`` takes it.
+    output
+        A .zarr store, or a file of any format that ``save`` writes.
+    seed
+        Seeds the detector's noise.
+    layout
+        What the files leave open.
+    running
+        The workers, and whether to replace an earlier output.
+
+    Returns
+    -------
+    Summary
+        The paths written, and the scenes that failed.
+    """
     instrument = load_instrument(instrument)
     settings = {"command": "simulate", "instrument": instrument.digest}
     reader = Reader(True, layout or Layout(), instrument)
     work = Batch(reader, settings, lambda sized: Simulation(sized, seed))
-    return _run(scenes, output, work, running or Running())
+    return run_batch(scenes, output, work, running or Running())
 
 
+@guarding_reads()
 def reconstruct_files(
-    snapshots: Sequence[Location],
+    snapshots: Sequence[Location] | Location,
     instrument: InstrumentLike | None,
     output: Location,
     *,
@@ -55,13 +77,28 @@ def reconstruct_files(
 ) -> Summary:
     """Reconstruct each capture into ``output``. The same call resumes, and takes in new captures.
 
-    A capture that fails is named in the summary, and does not stop the others.
+    Parameters
+    ----------
+    snapshots
+        Files, folders of them, or URLs.
+    instrument
+        As ``load_instrument`` takes it, or the file of a mask. With None, each file holds its own.
+    output
+        A .zarr store, or a file of any format that ``save`` writes.
+    recipe, prior, weights, tile, device
+        As for ``reconstruct``. The prior may be called from several threads.
+    layout
+        What the files leave open.
+    running
+        The workers, and whether to replace an earlier output.
+
+    Returns
+    -------
+    Summary
+        The paths written, and the captures that failed. A failure does not stop the others.
     """
-    given, recipe, running = (
-        None if instrument is None else load_instrument(instrument),
-        load_recipe(recipe),
-        running or Running(),
-    )
+    reader = Reader.of_snapshots(instrument, layout or Layout())
+    recipe, running = load_recipe(recipe), running or Running()
     where, memory_mb = find_device(device), running.memory_mb
 
     def make_job(sized: Instrument) -> Job:
@@ -69,27 +106,9 @@ def reconstruct_files(
             sized, choose_method(recipe, sized.spec.kind, prior, weights), tile, memory_mb, where
         )
 
-    settings = {"command": "reconstruct", "instrument": given and given.digest}
-    work = Batch(Reader(False, layout or Layout(), given), settings, make_job, most_threads(where))
-    return _run(snapshots, output, work, running)
-
-
-def _run(sources: Sequence[Location], output: Location, work: Batch, running: Running) -> Summary:
-    """Another format than zarr is written from a store beside it, which is then removed."""
-    if isinstance(sources, str | Path):
-        sources = [sources]
-    if suffix(output) == ".zarr":
-        return run_batch(sources, output, work, running)
-    check_target(output, running.overwrite)
-    if absolute(output) in map(absolute, sources):
-        raise InputError(f"{output}: is both an input and the output. Choose another output.")
-    store = f"{absolute(output)}.work.zarr"
-    summary = run_batch(sources, store, work, running)
-    groups, kind = open_groups(store), suffix(output)
-    written = []
-    for path, dataset in groups.items():
-        target = f"{str(output)[: -len(kind)]}-{path}{kind}" if path else output
-        written += save(dataset.chunk({}), target, overwrite=running.overwrite)
-    if not summary.failures:
-        remove(store)
-    return replace(summary, outputs=written)
+    settings = {"command": "reconstruct", "instrument": reader.digest}
+    mark, known = prior_fingerprint(prior)
+    settings["prior" if known else _UNKNOWN_PRIOR] = mark
+    return run_batch(
+        snapshots, output, Batch(reader, settings, make_job, most_threads(where)), running
+    )

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 from snapcube.cubes.errors import InputError, WorkError
+from snapcube.pipelines.allowance import usable_memory
 
 Context = TypeVar("Context")
 Item = TypeVar("Item")
@@ -21,6 +23,7 @@ Task = Callable[[Context, Item, Callable[[], None]], Outcome]
 
 _TASKS_A_WORKER = 64  # in one graph, so that memory does not grow with the batch
 _CONNECT_SECONDS = 10
+_THREAD_COUNT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Threads:
     """Workers that share this process, and so open no port. Kernels and torch release the GIL."""
 
     workers: int
+    cores: int  # for each worker
 
     def run(
         self,
@@ -37,9 +41,6 @@ class Threads:
         done: Callable[[Item, Outcome | WorkError], None],
     ) -> None:
         """Call ``done``, in this thread, with the outcome of ``task(context, item, pulse)``."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        from dask.callbacks import Callback
         from dask.threaded import get
 
         stopping, items = threading.Event(), iter(items)
@@ -57,14 +58,20 @@ class Threads:
             done(wave[key[1]], outcomes.pop(id(wave[key[1]])))
 
         outcomes: dict[int, Outcome] = {}
-        with _deferred_interrupt(stopping), ThreadPoolExecutor(self.workers) as pool:
+        pool = ThreadPoolExecutor(self.workers, "snapcube", _use_cores, (self.cores,))
+        with _deferred_interrupt(stopping), pool:
             try:
                 while wave := list(islice(items, _TASKS_A_WORKER * self.workers)):
                     graph = {
                         ("tile", index): (partial(call, item),) for index, item in enumerate(wave)
                     }
-                    with Callback(posttask=finished):
-                        get(graph, list(graph), pool=pool)
+                    # dask's own list of callbacks is shared by the whole process.
+                    get(
+                        graph,
+                        list(graph),
+                        pool=pool,
+                        callbacks=[(None, None, None, finished, None)],
+                    )
             finally:
                 stopping.set()
 
@@ -138,21 +145,17 @@ def scheduler_for(
     elif not workers and (client := _active_client()):
         yield Cluster(client)
     else:
-        with local_threads(workers, tasks, memory_mb) as threads:
-            yield threads
+        yield local_threads(workers, tasks, memory_mb)
 
 
-@contextmanager
-def local_threads(workers: int | None, tasks: int, memory_mb: int) -> Iterator[Threads]:
+def local_threads(workers: int | None, tasks: int, memory_mb: int) -> Threads:
     """By default one a core, as far as there are tasks, and half the memory holds them."""
-    cores = torch.get_num_threads()
+    with _THREAD_COUNT:
+        cores = torch.get_num_threads()
     if workers is None and min(cores, tasks) > 1:
-        import psutil
-
-        workers = min(cores, psutil.virtual_memory().total // 2 // (memory_mb * 2**20))
+        workers = min(cores, usable_memory() // 2 // (memory_mb * 2**20))
     workers = max(1, min(workers or 1, tasks))
-    with _torch_threads(max(1, cores // workers)):
-        yield Threads(workers)
+    return Threads(workers, max(1, cores // workers))
 
 
 @contextmanager
@@ -197,17 +200,18 @@ def _active_client() -> Any:
         return None
 
 
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count == before:
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _use_cores(count: int) -> int:
+    """Set torch's thread count for the calling thread alone, and return what it was.
+
+    torch also makes it the default of threads to come, so another thread puts that back.
+    """
+    with _THREAD_COUNT:
+        if (before := torch.get_num_threads()) != count:
+            with ThreadPoolExecutor(1) as other:
+                usual = other.submit(torch.get_num_threads).result()
+                torch.set_num_threads(count)
+                other.submit(torch.set_num_threads, usual).result()
+    return before
 
 
 def _same(value: Context) -> Context:
@@ -215,6 +219,8 @@ def _same(value: Context) -> Context:
 
 
 def _on_worker(task: Task[Context, Item, Outcome], item: Item, context: Context) -> Outcome:
-    if torch.get_num_threads() > 1:  # each of a worker's threads stands for one core
-        torch.set_num_threads(1)
-    return task(context, item, lambda: None)
+    before = _use_cores(1)  # each of a worker's threads stands for one core
+    try:
+        return task(context, item, lambda: None)
+    finally:
+        _use_cores(before)

@@ -12,8 +12,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, about
+from snapcube.cubes.files import without_nodata
 from snapcube.cubes.labelled import as_cube
-from snapcube.cubes.labels import Labels, labels_of
+from snapcube.cubes.labels import Labels, labels_of, proportional
 from snapcube.cubes.resample import resample, resampling_matrix
 from snapcube.pipelines.jobs import Field, Values, picture_fields, window_of
 from snapcube.pipelines.memory import run_in_memory
@@ -23,6 +24,7 @@ from snapcube.sim.instrument import Instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.loading import InstrumentLike, load_instrument
 from snapcube.sim.optics import fine_places
+from snapcube.sim.usual_torch import usual_defaults
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ def exposures_of(
             "one value a voxel. Give such a scene, or change the key 'bayer'."
         )
     planes = instrument.geometry.planes * channels
+    scene = proportional(without_nodata(scene))
     for cube in scene if scene.ndim == 4 else [scene]:
         labels = labels_of(cube)
         if instrument.spec.kind != "video":
@@ -94,25 +97,50 @@ def as_seen_by(
         wanted = wavelengths_at(bands, fine_places(len(bands), fineness)).clip(
             given.min(), given.max()
         )
-        return resample(planes, resampling_matrix(given.tolist(), wanted.tolist()))
+        return resample(
+            planes, _from_good_bands(exposure, resampling_matrix(given.tolist(), wanted.tolist()))
+        )
     matrix = None if instrument.spec.kind == "video" else _band_weights(exposure, instrument)[0]
     return planes if matrix is None else resample(planes, matrix)
 
 
 def _band_weights(cube: xr.DataArray, instrument: Instrument) -> tuple[Array | None, str]:
-    wanted = instrument.spec.wavelengths
-    if "wavelength" not in cube.coords:
-        if len(cube) == len(wanted):
-            return None, ""
+    """From the scene's bands to the instrument's, or None if they are the same; and a remark."""
+    wanted, remarks = instrument.spec.wavelengths, []
+    if "wavelength" not in cube.coords and len(cube) != len(wanted):
         raise InputError(
             f"the scene has {len(cube)} bands of unknown wavelength, and the instrument has "
             f"{len(wanted)}. State the scene's with --wavelengths, as in 400:700."
         )
-    given = cube["wavelength"].values
-    if len(given) == len(wanted) and np.allclose(given, wanted, rtol=1e-6):
-        return None, ""
-    spans = (f"{len(nm)} bands at {min(nm):g}-{max(nm):g} nm" for nm in (given, wanted))
-    return resampling_matrix(given.tolist(), wanted), "resampled from {} to {}".format(*spans)
+    given = cube["wavelength"].values if "wavelength" in cube.coords else np.array(wanted)
+    matrix = None
+    if len(given) != len(wanted) or not np.allclose(given, wanted, rtol=1e-6):
+        spans = (f"{len(nm)} bands at {min(nm):g}-{max(nm):g} nm" for nm in (given, wanted))
+        remarks.append("resampled from {} to {}".format(*spans))
+        matrix = resampling_matrix(given.tolist(), wanted)
+    if (bad := ~np.asarray(cube.coords.get("good_band", True), bool)).any():
+        matrix = np.eye(len(cube), dtype=np.float32) if matrix is None else matrix
+        if used := int(matrix[:, bad].any(0).sum()):
+            remarks.append(f"{used} bands that are marked as bad were interpolated")
+        matrix = _from_good_bands(cube, matrix)
+    return matrix, ", and ".join(remarks)
+
+
+def _from_good_bands(cube: xr.DataArray, matrix: Array) -> Array:
+    """The weights, with each bad band's shared between the good ones on either side of it."""
+    good = np.flatnonzero(np.broadcast_to(cube.coords.get("good_band", True), len(cube)))
+    if len(good) == len(cube):
+        return matrix
+    if not len(good):
+        raise InputError("every band is marked as bad. Correct the file's list of bad bands.")
+    places = cube["wavelength"].values if "wavelength" in cube.coords else np.arange(len(cube))
+    good = good[np.argsort(places[good], kind="stable")]
+    shares = np.zeros((len(cube), len(cube)), np.float32)
+    shares[:, good] = np.array(
+        [np.interp(places, places[good], one) for one in np.eye(len(good))]
+    ).T
+    shares[good] = np.eye(len(cube))[good]
+    return np.asarray(matrix @ shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +174,7 @@ class Simulation:
     def identity(self) -> dict[str, Any]:
         return self.attrs
 
+    @usual_defaults()
     def prepare(self, data: xr.DataArray) -> Values:
         share, detector = self.instrument.spec.detector.auto_exposure, self.instrument.detector
         if not share:
@@ -156,6 +185,7 @@ class Simulation:
         )
         return {"exposure": share / float(fullest) if fullest > 0 else 1.0}
 
+    @usual_defaults()
     def run(
         self, data: xr.DataArray, number: int, tile: Tile, shared: Values, pulse: Callable[[], None]
     ) -> Values:

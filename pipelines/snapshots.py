@@ -1,19 +1,20 @@
 """Find the captures in an array: one, or a stack of them."""
 
 import numpy as np
-import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from snapcube.cubes.axes import in_order, sides_of
 from snapcube.cubes.errors import InputError, size_text
-from snapcube.cubes.files import find, pick
+from snapcube.cubes.files import find, pick, without_nodata
 from snapcube.cubes.formats.lazy import Variables
 from snapcube.cubes.formats.stores import variables_of
-from snapcube.cubes.labelled import find_plane_axis
+from snapcube.cubes.labelled import as_labelled, find_plane_axis
+from snapcube.cubes.labels import proportional
 from snapcube.cubes.limits import check_sides
+from snapcube.sim.inferred import SNAPSHOT_NAMES
 from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
 
-SNAPSHOT_NAMES = ("snapshot", "meas", "meas_real", "measurement")
 SIDE_NAMES = ("side_snapshot", "side")
 
 CaptureLike = xr.Dataset | xr.DataArray | ArrayLike
@@ -22,11 +23,7 @@ CaptureLike = xr.Dataset | xr.DataArray | ArrayLike
 def as_variables(capture: CaptureLike) -> Variables:
     if isinstance(capture, xr.Dataset):
         return variables_of(capture)
-    if isinstance(capture, np.ma.MaskedArray):
-        capture = np.where(capture.mask, np.nan, capture.data)
-    elif isinstance(capture, torch.Tensor):
-        capture = capture.detach().cpu()
-    array = capture if isinstance(capture, xr.DataArray) else xr.DataArray(np.asarray(capture))
+    array = as_labelled(capture)
     if array.ndim not in (2, 3, 4) or array.dtype.kind not in "buif" or not array.size:
         raise _no_snapshot(array)
     return {"snapshot": array}
@@ -51,6 +48,8 @@ def captures_in(
         (2, 3, 4) if spec.shots > 1 or len(variables) == 1 else (2, 3),
     )
     array = array.assign_coords({key: coord.compute() for key, coord in array.coords.items()})
+    if not spec.detector.model_fields_set and "band_offset" in array.coords:
+        array = proportional(without_nodata(array.compute()))  # a declared detector takes counts
     stacked = array.ndim > 2 + (spec.shots > 1)
     if array.ndim > 3 + (spec.shots > 1):
         raise _no_snapshot(array)
@@ -59,23 +58,36 @@ def captures_in(
     else:
         dim = array.dims[_capture_axis(array, instrument, source) if axis is None else axis]
         captures = [array.isel({dim: index}) for index in range(array.sizes[dim])]
+    captures = [_upright(each) for each in captures]
     if spec.shots > 1:
         captures = [_planes_first(each, spec.shots, "snapshot", "shots") for each in captures]
     check_sides(captures[0].shape)
     if spec.side_camera:
         side = find(variables, *SIDE_NAMES)
+        side = (
+            None if side is None else side.transpose(*["capture"] * ("capture" in side.dims), ...)
+        )
         if side is None or (stacked and len(side) != len(captures)):
             raise InputError(
                 "the instrument has a side camera, so each capture needs its picture. Store it "
                 "beside the snapshot as 'side_snapshot', in a data set or a .zarr, .nc, .mat or "
                 ".npz file."
             )
-        sides = list(side) if stacked else [side]
+        sides = [*map(_upright, side if stacked else [side])]
         captures = [_with_side(*pair, instrument) for pair in zip(captures, sides, strict=True)]
     return captures, stacked
 
 
+def _upright(picture: xr.DataArray) -> xr.DataArray:
+    """With its axes as their names say. Only a picture that must be turned is read."""
+    return (
+        picture if sides_of(picture) in (None, picture.dims[-2:]) else in_order(picture.compute())
+    )
+
+
 def _capture_axis(array: xr.DataArray, instrument: Instrument, source: object) -> int:
+    if "capture" in array.dims:
+        return array.dims.index("capture")
     if array.ndim == 4:  # MATLAB has (row, column, shot, capture)
         return 0 if array.shape[1] == instrument.spec.shots else 3
     if "band" in array.dims or "shot" in array.dims:
@@ -83,7 +95,7 @@ def _capture_axis(array: xr.DataArray, instrument: Instrument, source: object) -
             f"has {len(array)} bands, colour channels or shots, but the instrument takes one grey "
             "snapshot. Convert it, or give --plane-axis 0 if each is a snapshot."
         )
-    if instrument.mask is not None and "capture" not in array.dims:
+    if instrument.mask is not None and not sides_of(array):
         due = instrument.camera.snapshot_shape
         axes = [a for a in (0, 2) if array.shape[:a] + array.shape[a + 1 :] == due]
         if len(axes) == 1:

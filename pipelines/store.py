@@ -5,16 +5,18 @@ ledger, which only the run's own process writes, with ``done`` last. So whatever
 at, a tile that is marked done is whole, and any other is simply made again.
 """
 
+import itertools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 import zarr
 
-from snapcube.cubes.formats.stores import open_store, zarr_extensions
-from snapcube.cubes.labels import LABELS, label_coords
+from snapcube.cubes.formats.stores import open_store
+from snapcube.cubes.labels import LABELS, label_coords, storable
 from snapcube.cubes.locations import join
 from snapcube.pipelines.inputs import Capture
 from snapcube.pipelines.jobs import Field, Job, Values, described, shape_of
@@ -49,12 +51,11 @@ class Canvas:
 
 @dataclass
 class Ledger:
-    """A group that is open for writing. ``keys`` lists its captures."""
+    """A group that is open for writing."""
 
     group: zarr.Group
     job: Job
     batch: bool
-    keys: list[str]
     _arrays: dict[str, zarr.Array[Any]]
     _pending: dict[str, list[tuple[tuple[int, ...], object]]] = field(default_factory=dict)
 
@@ -80,7 +81,8 @@ class Ledger:
                 attributes=variable.attrs,
                 overwrite=True,
             )
-        labels = [*LABELS, *(name for name, spec in job.fields.items() if spec.is_coordinate)]
+        labels = [*LABELS, *(name for name in place if name.startswith("pixel_"))]
+        labels += [name for name, spec in job.fields.items() if spec.is_coordinate]
         for name, spec in _fields(job).items():
             shape = shape_of(job, spec)
             extra: dict[str, Any] = (
@@ -107,7 +109,11 @@ class Ledger:
                 overwrite=True,
             )
         group.update_attributes(
-            {**fixed.attrs, "identity": job.identity, "instrument_digest": job.instrument.digest}
+            {
+                **fixed.attrs,
+                "identity": json.dumps(job.identity),
+                "instrument_digest": job.instrument.digest,
+            }
         )
         return cls.open(store, path, job)
 
@@ -115,8 +121,7 @@ class Ledger:
     def open(cls, store: str, path: str, job: Job) -> "Ledger":
         group = zarr.open_group(store, path=path, mode="r+", use_consolidated=False)
         arrays: dict[str, Any] = {name: group[name] for name in _fields(job)}
-        keys = [key for key in column(group, "input").tolist() if key]
-        return cls(group, job, arrays["input"].ndim == 1, keys, arrays)
+        return cls(group, job, arrays["input"].ndim == 1, arrays)
 
     @property
     def canvas(self) -> Canvas:
@@ -130,36 +135,33 @@ class Ledger:
             {name: array.with_config(options) for name, array in pictures.items()}, self.batch
         )
 
-    def enter(self, captures: Sequence[Capture]) -> list[int]:
-        """The number of each capture. Those that are new go at the end."""
-        numbers = {key: number for number, key in enumerate(self.keys if self.batch else [])}
-        for capture in captures:
-            numbers.setdefault(capture.key, len(numbers))
-        self.keys = list(numbers)
+    def enter(self, captures: Sequence[Capture], numbers: Sequence[int | None]) -> list[int]:
+        """Give each capture that has no number one at the end, and record where each now lies."""
+        keys, marks = (column(self.group, name).tolist() for name in ("input", "fingerprint"))
+        count = max((n + 1 for n, key in enumerate(keys) if key), default=0) if self.batch else 0
+        new = itertools.count(count)
+        given = [next(new) if number is None else number for number in numbers]
+        total = next(new)
         for array in self._arrays.values():
-            if self.batch and array.shape[0] != len(numbers):
-                array.resize((len(numbers), *array.shape[1:]))
-        fingerprints = column(self.group, "fingerprint")
-        for capture in captures:
-            number = numbers[capture.key]
-            if capture.error or capture.fingerprint != fingerprints[number]:
+            if self.batch and array.shape[0] != total:
+                array.resize((total, *array.shape[1:]))
+        for capture, number in zip(captures, given, strict=True):
+            books = {"fingerprint": capture.fingerprint, "input": capture.key}
+            if (
+                capture.error
+                or number >= count
+                or [marks[number], keys[number]] != [*books.values()]
+            ):
                 labels = {key: capture.labels.get(key, "") for key in LABELS}
-                self.note(
-                    (number,),
-                    {
-                        **labels,
-                        "fingerprint": capture.fingerprint,
-                        "error": capture.error,
-                        "input": capture.key,
-                    },
-                )
+                self.note((number,), {**labels, **books, "error": capture.error})
         self.flush()
-        return [numbers[capture.key] for capture in captures]
+        return given
 
     def note(self, place: tuple[int, ...], values: Values) -> None:
         """Record values of a capture, or of one of its tiles, at the next ``flush``."""
         for name, value in values.items():
-            self._pending.setdefault(name, []).append((place, value))
+            entry = place, storable(value) if isinstance(value, str) else value
+            self._pending.setdefault(name, []).append(entry)
 
     def flush(self) -> None:
         for name in sorted(self._pending, key=lambda name: name in ("done", "input")):
@@ -184,14 +186,16 @@ def column(group: zarr.Group, name: str) -> Array:
     return values if group["input"].ndim else values[None]  # type: ignore[union-attr]
 
 
-def consolidate(store: str) -> None:
-    with zarr_extensions():
-        zarr.consolidate_metadata(store)
+def settings_in(node: zarr.Group | zarr.Array[Any], key: str) -> dict[str, Any]:
+    """An attribute that holds JSON. Version 0.1 stored a dictionary, which NetCDF cannot hold."""
+    stated: Any = node.attrs.get(key)
+    settings = json.loads(stated) if isinstance(stated, str) and stated[:1] == "{" else stated
+    return dict(settings) if isinstance(settings, dict) else {}
 
 
-def groups_in(store: str) -> dict[str, zarr.Group]:
+def groups_in(store: str, mode: Literal["r", "r+"] = "r") -> dict[str, zarr.Group]:
     """The groups that are wholly made, by their paths."""
-    root = zarr.open_group(store, mode="r", use_consolidated=False)
+    root = zarr.open_group(store, mode=mode, use_consolidated=False)
     paths: Any = root.attrs.get("groups", [])
     found: dict[str, Any] = {"": root, **{path: root.get(path) for path in paths}}
     return {
@@ -199,6 +203,11 @@ def groups_in(store: str) -> dict[str, zarr.Group]:
         for path, group in found.items()
         if group is not None and "instrument_digest" in group.attrs
     }
+
+
+def is_batch(store: str) -> bool:
+    """Whether it has the dimension ``capture``."""
+    return all(group["input"].ndim for group in groups_in(store).values())  # type: ignore[union-attr]
 
 
 def open_groups(store: str) -> dict[str, xr.Dataset]:

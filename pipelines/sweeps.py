@@ -16,7 +16,7 @@ import xarray as xr
 from snapcube import __version__
 from snapcube.cubes.errors import InputError, WorkError, about, reading
 from snapcube.cubes.labelled import as_cube
-from snapcube.cubes.locations import absolute
+from snapcube.cubes.locations import resolved
 from snapcube.cubes.output import check_writable
 from snapcube.pipelines.batch import Running
 from snapcube.pipelines.evaluation import evaluate
@@ -182,7 +182,7 @@ def _journal(
     path = Path(folder, JOURNAL)
     check_writable(path)
     with ExitStack() as stack:
-        stack.enter_context(locked(absolute(folder)))
+        lock = stack.enter_context(locked(resolved(folder)))
         with reading(path, "a sweep's record"):
             path.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(path.open("a+", encoding="utf-8"))
@@ -194,6 +194,7 @@ def _journal(
 
         def keep(name: str, row: Row) -> None:
             rows[name] = row
+            lock.confirm()
             try:
                 print("\n" + json.dumps({"run": name, **row}), file=file, flush=True)
             except OSError as error:

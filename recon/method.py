@@ -1,7 +1,7 @@
 """A method: a recipe that is settled for one kind of instrument, with the user's own parts."""
 
+import copy
 import hashlib
-import inspect
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,11 +16,21 @@ from snapcube.cubes.errors import InputError, WorkError, size_text
 from snapcube.recon.convergence.declared import Bounds
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
-from snapcube.recon.recipe import Iteration, Network, Recipe, RecipeLike, load_recipe, weights_in
+from snapcube.recon.networks.weights import BUNDLED, file_digest
+from snapcube.recon.recipe import (
+    Iteration,
+    Network,
+    Recipe,
+    RecipeLike,
+    load_recipe,
+    map_weights,
+    weights_in,
+)
 from snapcube.recon.solvers import Prior
 from snapcube.recon.stages import Watch, run_stages
 from snapcube.recon.unfolded import check_weights
 from snapcube.sim.compound import Camera
+from snapcube.sim.usual_torch import usual_defaults
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +66,11 @@ class Method:
 
     @property
     def digest(self) -> str:
-        """Changes with the recipe's settings, its weights files, and the user's prior's source."""
+        """Changes with the recipe's settings and the weights that it may use, wherever they lie."""
         settings = self.recipe.model_dump(mode="json", exclude={"name", "description"})
-        digest = hashlib.sha256(json.dumps([settings, self.attrs.get("prior")]).encode())
-        for path in weights_in(self.recipe):
-            digest.update(path.read_bytes())
-        with suppress(TypeError, OSError):  # it has no source file
-            digest.update(
-                inspect.getsource(
-                    self.prior if inspect.isfunction(self.prior) else type(self.prior)
-                ).encode()
-            )
-        return digest.hexdigest()[:16]
+        settings = map_weights(settings, lambda file: file and file_digest(Path(str(file))))
+        ours = [file_digest(path) for path in sorted(BUNDLED.glob("*.safetensors"))]
+        return hashlib.sha256(json.dumps([settings, ours]).encode()).hexdigest()[:16]
 
     def solve(
         self,
@@ -76,7 +79,7 @@ class Method:
         wavelengths: Sequence[float],
         watch: Watch | None = None,
     ) -> Tensor:
-        prior = None if self.prior is None else Checked(self.prior)
+        prior = None if self.prior is None else Checked(afresh(self.prior))
         with torch.no_grad():
             return run_stages(
                 data, self.recipe, driver, self.kind, wavelengths, prior, watch
@@ -129,6 +132,20 @@ class Checked:
         return torch.as_tensor(result).to(cube).clone()
 
 
+def afresh(prior: Prior) -> Prior:
+    """A copy for one solve, so that no state passes from one capture to the next.
+
+    A network's weights are shared. A plain function cannot be copied, and stays itself.
+    """
+    weights = prior.parameters() if isinstance(prior, torch.nn.Module) else ()
+    with suppress(Exception):  # it may hold a lock, a session or a device's handle
+        return copy.deepcopy(prior, {id(each): each for each in weights})
+    with suppress(Exception):
+        return copy.copy(prior)
+    return prior
+
+
+@usual_defaults()
 def choose_method(
     recipe: RecipeLike, kind: str, prior: Prior | None = None, weights: str | Path | None = None
 ) -> Method:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from snapcube.cubes.errors import InputError, about
+from snapcube.cubes.locations import typed
 from snapcube.cubes.settings import (
     Amount,
     Positive,
@@ -194,7 +195,7 @@ class Recipe(Settings):
         networks = [stage for stage in changed["stages"] if "views" in stage]
         for stage in networks:
             stage["weights"] = path
-        changed = changed if networks else _map_weights(changed, lambda _: path)
+        changed = changed if networks else map_weights(changed, lambda _: path)
         if not networks and changed == self.model_dump():
             raise InputError(
                 f"the recipe '{self.name}' has no network to take {path}. Choose one that has."
@@ -221,6 +222,11 @@ def load_recipe(source: RecipeLike) -> Recipe:
         return source
     if isinstance(source, Mapping):
         return validated(Recipe, dict(source))
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"a recipe is a name, a YAML file or a dictionary, but this is {source!r:.60}. Pass a "
+            "denoiser (cube, sigma) -> cube as prior=."
+        )
     if source in shipped_recipes():
         return _shipped(source)
     return _read(
@@ -234,9 +240,9 @@ def _shipped(name: str) -> Recipe:
 
 
 def _read(path: Path) -> Recipe:
-    settings = _map_weights(
+    settings = map_weights(
         read_settings(path),
-        lambda file: file and path.absolute().parent / Path(str(file)).expanduser(),
+        lambda file: file and path.absolute().parent / typed(str(file)),
     )
     with about(path):
         return validated(Recipe, {"name": path.stem, **settings})
@@ -246,16 +252,16 @@ def weights_in(recipe: Recipe) -> list[Path]:
     """The weights files that the recipe names itself."""
     found: list[Any] = []
     if "weights" in recipe.as_json:
-        _map_weights(recipe.model_dump(), found.append)
+        map_weights(recipe.model_dump(), found.append)
     return [path for path in found if path]
 
 
-def _map_weights(settings: Any, change: Callable[[object], object]) -> Any:
+def map_weights(settings: Any, change: Callable[[object], object]) -> Any:
     if isinstance(settings, list | tuple):
-        return type(settings)(_map_weights(each, change) for each in settings)
+        return type(settings)(map_weights(each, change) for each in settings)
     if not isinstance(settings, dict):
         return settings
     return {
-        key: change(value) if key == "weights" else _map_weights(value, change)
+        key: change(value) if key == "weights" else map_weights(value, change)
         for key, value in settings.items()
     }

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from snapcube.cubes.errors import InputError, about
-from snapcube.cubes.settings import Positive, Real, Settings, Whole, validated
-from snapcube.cubes.tables import read_table
+from snapcube.cubes.settings import Numbers, Positive, Real, Settings, Whole, validated
+from snapcube.cubes.tables import parse_table, read_text
 from snapcube.cubes.wavelengths import in_nanometres
 from snapcube.sim.jit import Array
 
@@ -18,8 +18,8 @@ class Curve(Settings):
 
     file: str | None = None
     column: Annotated[Whole, Field(ge=1)] | None = None
-    wavelengths_nm: tuple[Positive, ...] = ()
-    values: tuple[Real, ...] = ()
+    wavelengths_nm: Annotated[tuple[Positive, ...], Numbers] = ()
+    values: Annotated[tuple[Real, ...], Numbers] = ()
 
     def at(self, nm: Array) -> Array:
         order = np.argsort(self.wavelengths_nm)
@@ -47,9 +47,10 @@ class Curve(Settings):
 
     def read(self, path: Path) -> "Curve":
         """The same curve with its file's numbers in it, so that a result can hold them."""
-        table = read_table(path)
         with about(path):
-            count = table.shape[1] - 1
+            table = parse_table(read_text(path))
+            if not (count := table.shape[1] - 1):
+                raise InputError("has one number a row. Write a wavelength, then its values.")
             if (self.column or count) > (count if self.column else 1):
                 raise InputError(
                     f"has {count} columns after the wavelengths. Set 'column' to one of 1 to "

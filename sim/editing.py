@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ def varied(
                 "change. Use a mask.pattern, or give another mask.file too."
             )
         kept["mask"] = old.mask
-    return built(spec, Path(), kept | dict(arrays or {}))
+    new = built(spec, Path(), kept | dict(arrays or {}))
+    return replace(new, files=new.files | old.files, sources=old.sources)
 
 
 def check_instrument_target(path: Path, overwrite: bool) -> None:
@@ -62,7 +64,7 @@ def check_instrument_target(path: Path, overwrite: bool) -> None:
 
 
 def save_instrument(instrument: Instrument, path: str | Path, *, overwrite: bool = False) -> None:
-    """Write its YAML, with any measured arrays in .npy files beside it."""
+    """Write its YAML, with any measured arrays in .npy files beside it, all or nothing."""
     path, settings = Path(path), _settings(instrument)
     check_instrument_target(path, overwrite)
     with staged(path) as scratch:

@@ -59,7 +59,7 @@ class Folded:
         return traced
 
     def forward(self, cube: Tensor) -> Tensor:
-        if not suits_kernels(cube.detach(), self.basis, self.operator.masks):
+        if not suits_kernels(self.basis, self.operator.masks, linear_in=cube):
             return self.operator.forward(expand(self.basis, cube))
         return linear(self._sum, self.adjoint, cube)
 
@@ -71,7 +71,7 @@ class Folded:
     def adjoint(self, snapshot: Tensor, onto: Tensor | None = None) -> Tensor:
         if onto is not None and suits_kernels(snapshot, onto, self.basis, self.operator.masks):
             return self._spread(snapshot, onto)
-        if suits_kernels(snapshot.detach(), self.basis, self.operator.masks):
+        if suits_kernels(self.basis, self.operator.masks, linear_in=snapshot):
             spread = linear(self._spread, self.forward, snapshot)
         else:
             spread = expand(self.basis.T, self.operator.adjoint(snapshot))

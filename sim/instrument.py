@@ -4,7 +4,7 @@ import hashlib
 import html
 import json
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -37,7 +37,14 @@ class Instrument:
     spec: InstrumentSpec
     mask: Array | None = None
     frames: Mapping[str, Array] = field(default_factory=dict)
-    files: frozenset[str] = frozenset()  # those that it was read from, and that hold nothing else
+    files: frozenset[Hashable] = frozenset()  # the identities of those that hold only its arrays
+    sources: tuple[str, ...] = ()  # all the files that it was read from
+
+    def __post_init__(self) -> None:
+        """Its arrays cannot be changed, since all that follows from them is computed once."""
+        object.__setattr__(self, "frames", {k: _read_only(a) for k, a in self.frames.items()})
+        if self.mask is not None:
+            object.__setattr__(self, "mask", _read_only(self.mask))
 
     def __repr__(self) -> str:
         size = "any size" if self.mask is None else size_text(self.camera.scene_shape)
@@ -88,18 +95,14 @@ class Instrument:
     def camera(self) -> Camera:
         """The operator, less any Bayer filter."""
         assert self.mask is not None, "size the instrument first"
-        return camera(self.spec, torch.from_numpy(self.mask))
+        return camera(self.spec, torch.tensor(self.mask))
 
     @cached_property
     def fine_camera(self) -> Camera:
         """The one that simulation uses, which may divide each band."""
         assert self.mask is not None, "size the instrument first"
         fineness = self.spec.optics.oversampling
-        return (
-            camera(self.spec, torch.from_numpy(self.mask), fineness)
-            if fineness > 1
-            else self.camera
-        )
+        return camera(self.spec, torch.tensor(self.mask), fineness) if fineness > 1 else self.camera
 
     def part(self, rows: slice, columns: slice, fine: bool = False) -> Camera | Mosaicked:
         """The operator of a window of the scene."""
@@ -132,7 +135,12 @@ class Instrument:
         if sized is None:
             if len(self._sized) >= _MOST_SIZES_KEPT:
                 self._sized.clear()
-            sized = replace(self, mask=generate(self.spec, size))
+            if not (mask := generate(self.spec, size)).any():
+                raise InputError(
+                    f"a scene of {size_text(size)} is so small that its mask is closed everywhere. "
+                    "Give a larger one."
+                )
+            sized = replace(self, mask=mask)
             self._sized[size] = sized
         return sized
 
@@ -148,8 +156,8 @@ class Instrument:
         assert self.mask is not None, "size the instrument first"
         shots = ("shot",) * (self.spec.shots > 1)
         dims = shots + (self.plane_dim, "mask_y", "mask_x")[len(shots) - self.mask.ndim :]
-        arrays = {key: xr.Variable(SNAPSHOT_DIMS, _read_only(a)) for key, a in self.frames.items()}
-        arrays["mask"] = xr.Variable(dims, _read_only(self.mask))
+        arrays = {key: xr.Variable(SNAPSHOT_DIMS, a) for key, a in self.frames.items()}
+        arrays["mask"] = xr.Variable(dims, self.mask)
         return arrays, {"instrument": self._description}
 
     @cached_property
@@ -178,6 +186,8 @@ class Instrument:
     def _require(self, size: Size, due: Size, name: str) -> None:
         if size != due:
             remedy = f"Crop the {name} or the mask, or check the dispersion."
+            if name == "snapshot" and self.mask is not None and self.mask.shape[1:] == size:
+                remedy = "If this mask lies as on the detector, add 'coordinates: detector' to it."
             raise InputError(
                 f"the {name} is {size_text(size)}, but the mask of the instrument '{self.name}' "
                 f"needs {size_text(due)}. {'Transpose it.' if size == due[::-1] else remedy}"
@@ -215,6 +225,7 @@ def _brief(value: object) -> str:
 
 
 def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    if array.flags.writeable:
+        array = array.copy()
+        array.flags.writeable = False
+    return array

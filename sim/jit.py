@@ -16,17 +16,32 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
-from numba.core import event
+from numba.core.compiler import Compiler
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd import forward_ad
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
+
+class _Announced(Compiler):
+    """numba's own pipeline, which runs only for a kernel that is not in the cache."""
+
+    said = False
+
+    def define_pipelines(self) -> Any:
+        if not _Announced.said:
+            _Announced.said = True
+            log.info("Compiling for this processor. Later runs skip this step.")
+        return super().define_pipelines()  # type: ignore[no-untyped-call]
+
+
 # All of fastmath but the promise that no value is NaN or infinite: the divergence guard needs them.
 _OPTIONS: dict[str, Any] = {
+    "pipeline_class": _Announced,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"afn", "arcp", "contract", "nsz", "reassoc"},
@@ -43,11 +58,23 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
-def suits_kernels(*tensors: Tensor) -> bool:
-    """Whether these are plain CPU tensors, with no gradient to be followed through them."""
-    return all(
-        t.is_cpu and t.dtype in (torch.float32, torch.float64) and not t.requires_grad
-        for t in tensors
+def suits_kernels(*tensors: Tensor, linear_in: Tensor | None = None) -> bool:
+    """Whether these are plain CPU tensors, which torch is not following in any way.
+
+    One more, which the kernel is ``linear_in``, may need a gradient: ``linear`` gives that.
+    """
+    every = tensors if linear_in is None else (*tensors, linear_in)
+    plain = all(t.is_cpu and t.dtype in (torch.float32, torch.float64) for t in every)
+    return plain and not any(t.requires_grad for t in tensors) and not _is_followed(*every)
+
+
+def _is_followed(*tensors: Tensor) -> bool:
+    """Whether a trace, a transform such as ``vmap`` or a forward derivative must see each step."""
+    return (
+        torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        or torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or any(forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     )
 
 
@@ -106,18 +133,3 @@ class _Linear(torch.autograd.Function):
 def _pool(_process: int) -> ThreadPoolExecutor:
     """A forked child has none of its parent's threads, so each process has its own pool."""
     return ThreadPoolExecutor(os.cpu_count(), "snapcube")
-
-
-class _CompileNotice(event.Listener):
-    said = False
-
-    def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"].py_func.__module__.startswith("snapcube"):
-            self.said = True
-            log.info("Compiling for this processor. Later runs skip this step.")
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

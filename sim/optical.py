@@ -1,5 +1,6 @@
 """One exposure through real optics: motion, then the mask, then dispersion and blur."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -98,19 +99,9 @@ class Optical:
             light = torch.einsum("pk,...kyx->...pyx", self.basis.to(cube), light)
         light, (top, left, rows, pitch) = light * self.masks.to(cube), self._frame
         lines, length = light.shape[-2:]
-        origins = (self._starts[..., 1] + np.arange(lines)[:, None]) * pitch + self._starts[..., 0]
-        places = (
-            torch.from_numpy(origins.T[..., None] + np.arange(length)).flatten().to(cube.device)
-        )
-        along, across = (
-            torch.from_numpy(t.weights).to(cube).permute(2, 1, 0)[..., None]
-            for t in (self.along, self.across)
-        )
         out = light.new_zeros(*light.shape[:-3], rows * pitch)
-        for down, first in enumerate(across):
-            for right, second in enumerate(along):
-                share = (light * (first * second)).flatten(-3)
-                out = out.index_add(-1, places + down * pitch + right, share)
+        for places, shares in self._landings(cube):
+            out = out.index_add(-1, places, (light * shares).flatten(-3))
         out = out.view(*out.shape[:-1], rows, pitch)
         return self.turn(out[..., top : top + lines, left : left + length + self.extent])
 
@@ -118,14 +109,33 @@ class Optical:
         count = self.along.starts.shape[1] if self.basis is None else self.basis.shape[1]
         if self._suits_kernels(snapshot[None]):
             cube = linear(partial(self._collected, count), self.forward, snapshot)
-        else:
-            zeros = snapshot.new_zeros(*snapshot.shape[:-2], count, *self.nominal.scene_shape)
-            with torch.enable_grad():
-                traced = snapshot.requires_grad or self.masks.requires_grad
-                (cube,) = torch.autograd.grad(
-                    self.forward(zeros.requires_grad_()), zeros, snapshot, create_graph=traced
-                )
-        return cube if onto is None else cube.add_(onto)
+            return cube if onto is None else cube.add_(onto)
+        (top, left, rows, pitch), (lines, length) = self._frame, self.masks.shape[-2:]
+        margins = left, pitch - left - length - self.extent, top, rows - top - lines
+        framed = torch.nn.functional.pad(self.turn(snapshot), margins).flatten(-2)
+        light = self.masks.to(snapshot) * sum(
+            framed[..., places].unflatten(-1, (-1, lines, length)) * shares
+            for places, shares in self._landings(snapshot)
+        )
+        if self.basis is not None:
+            light = torch.einsum("pk,...pyx->...kyx", self.basis.to(snapshot), light)
+        cube = self._moved(self.turn(light), True)
+        return cube if onto is None else cube + onto
+
+    def _landings(self, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each tap: where each voxel lands in the flat frame, and the share that does."""
+        (lines, length), pitch = self.masks.shape[-2:], self._frame[3]
+        origins = (self._starts[..., 1] + np.arange(lines)[:, None]) * pitch + self._starts[..., 0]
+        places = (
+            torch.from_numpy(origins.T[..., None] + np.arange(length)).flatten().to(like.device)
+        )
+        along, across = (
+            torch.from_numpy(t.weights).to(like).permute(2, 1, 0)[..., None]
+            for t in (self.along, self.across)
+        )
+        for down, first in enumerate(across):
+            for right, second in enumerate(along):
+                yield places + down * pitch + right, first * second
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
         return approximate_solver(self, seen, ridge)
@@ -151,7 +161,7 @@ class Optical:
     def _suits_kernels(self, values: Tensor) -> bool:
         fixed = [self.masks] if self.basis is None else [self.masks, self.basis]
         plain = values.ndim == 3 and all(t.dtype == torch.float32 for t in (values, *fixed))
-        return plain and suits_kernels(values.detach(), *fixed)
+        return plain and suits_kernels(*fixed, linear_in=values)
 
     def _by_kernel(self, cube: Tensor) -> Tensor:
         values, (top, left, rows, pitch), parts = (

@@ -16,11 +16,13 @@ from snapcube.sim.jit import Array
 from snapcube.sim.operator import CodedSum
 from snapcube.sim.optical import Optical, Taps
 from snapcube.sim.schema import InstrumentSpec
+from snapcube.sim.usual_torch import usual_defaults
 
 _RGB_NM, _RGB_WIDTH_NM = np.array([[610], [540], [460]]), 35  # Gaussians like a usual sensor's
 _NEGLIGIBLE = 3e-3  # a tap below this is dropped
 
 
+@usual_defaults()
 def camera(spec: InstrumentSpec, mask: Tensor, fineness: int = 1) -> Camera:
     """The operator for a mask as it was given, with ``fineness`` planes for each band."""
     optics = Optics(spec, fineness)

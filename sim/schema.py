@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from snapcube.cubes.files import Layout
 from snapcube.cubes.limits import MAX_SIDE
-from snapcube.cubes.settings import Amount, Positive, Real, Settings, Whole, Word, either
+from snapcube.cubes.settings import Amount, Numbers, Positive, Real, Settings, Whole, Word, either
 from snapcube.sim.curves import Curve
 from snapcube.sim.dispersion import Dispersion
 from snapcube.sim.geometry import Geometry
@@ -211,6 +211,7 @@ class InstrumentSpec(Settings):
     wavelengths_nm: Annotated[
         Annotated[tuple[Positive, ...], Field(min_length=1, max_length=MAX_PLANES)] | Span | None,
         either(lambda given: Span if isinstance(given, dict) else None),
+        Numbers,
     ] = None
     frames: Planes | None = None
     frame_interval_s: Positive | None = None

@@ -6,7 +6,7 @@ The public names are imported on first use, since torch takes most of a second.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from snapcube.cubes.colour import true_colour as true_colour
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from snapcube.pipelines.runs import simulate_files as simulate_files
     from snapcube.pipelines.simulation import simulate as simulate
     from snapcube.pipelines.sweeps import sweep as sweep
+    from snapcube.pipelines.training import train as train
     from snapcube.recon.convergence.declared import declare as declare
     from snapcube.recon.low_rank import complete_matrix as complete_matrix
     from snapcube.recon.low_rank import nuclear_prox as nuclear_prox
@@ -66,6 +67,7 @@ _MODULES = {
     "calibrate": "pipelines.calibration.calibrating",
     "design": "pipelines.design.designing",
     "sweep": "pipelines.sweeps",
+    "train": "pipelines.training",
     "varied": "sim.editing",
     "save_instrument": "sim.editing",
     "true_colour": "cubes.colour",

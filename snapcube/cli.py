@@ -15,8 +15,10 @@ from snapcube.commands.restore import restore
 from snapcube.commands.text import say
 from snapcube.commands.train import train
 from snapcube.cubes.errors import InputError, WorkError
+from snapcube.cubes.reads import guarding_reads
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -56,17 +58,23 @@ def run() -> None:
     they load and again at exit, would take longer than most jobs."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # Once glibc has freed one block this large, it keeps smaller ones for reuse. Until then it
+    # hands each layer's memory back, and page faults take a tenth of a network's time.
+    bytes(_LARGEST_KEPT_BLOCK)
     main()
 
 
 def main(arguments: list[str] | None = None) -> None:
     log, notices = logging.getLogger("snapcube"), _Notices()
+    level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(notices)
     try:
-        app(arguments, prog_name="snapcube")
+        with guarding_reads():
+            app(arguments, prog_name="snapcube")
     except (InputError, WorkError) as error:
         say(f"Error: {error}")
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None
     finally:
         log.removeHandler(notices)
+        log.setLevel(level)

@@ -1,4 +1,7 @@
-"""NumPy files and headerless raw frames, whose axes have no names."""
+"""NumPy files and headerless raw frames, whose axes have no names.
+
+A .npy file that we write has its labels after the array, where NumPy does not look.
+"""
 
 import math
 import zipfile
@@ -9,15 +12,23 @@ import numpy as np
 import xarray as xr
 
 from snapcube.cubes.errors import InputError, size_text
+from snapcube.cubes.formats import notes
 from snapcube.cubes.formats.lazy import Variables, mapped
 from snapcube.cubes.formats.stores import main_array
 from snapcube.cubes.limits import check_size
+
+_NOTES_FOLLOW = f"\n{notes.KEY}\n".encode()
 
 
 def read_npy(path: Path) -> Variables:
     header = np.lib.format.open_memmap(path, mode="r")
     order = "C" if header.flags.c_contiguous else "F"
-    return {"array": mapped(path, header.shape, header.dtype, header.offset, order)}  # type: ignore[arg-type]
+    array = mapped(path, header.shape, header.dtype, header.offset, order)  # type: ignore[arg-type]
+    with path.open("rb") as file:
+        file.seek(header.offset + header.nbytes)
+        if file.read(len(_NOTES_FOLLOW)) == _NOTES_FOLLOW:
+            array = notes.with_notes(array, file.read().decode())
+    return {str(array.name or "array"): array}
 
 
 def read_npz(path: Path) -> Variables:
@@ -35,6 +46,7 @@ def write_npy(dataset: xr.Dataset, path: Path) -> None:
         step = max(1, 2**26 * len(array) // array.size)
         for first in range(0, len(array), step):
             file.write(array[first : first + step].values.tobytes())
+        file.write(_NOTES_FOLLOW + notes.notes_of(array).encode())
 
 
 def read_raw(path: Path, shape: Sequence[int] | None, dtype: str | None) -> Variables:

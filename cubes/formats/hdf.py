@@ -1,5 +1,6 @@
 """HDF5, and NetCDF."""
 
+import io
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from snapcube.cubes.formats.lazy import Variables, Window, lazy
-from snapcube.cubes.formats.stores import portable, variables_of
+from snapcube.cubes.formats.stores import DECODING, portable, variables_in_groups
+
+_NODATA = ("_fillvalue", "data_ignore_value", "nodata")
+_SCALING = {"scale_factor": "band_scale", "add_offset": "band_offset"}
+_UNWRITTEN = 9.969209968386869e36  # what NetCDF fills floats with, unless a file names another
 
 
 def read_hdf5(path: Path, *, matlab: bool = False) -> Variables:
@@ -22,10 +27,18 @@ def read_hdf5(path: Path, *, matlab: bool = False) -> Variables:
             return
         shape = node.shape[::-1] if matlab else node.shape
         text = node.attrs.get("MATLAB_class") == b"char"
-        array = lazy(path, shape, object if text else node.dtype, partial(_read, name, matlab))
-        for key in ("_FillValue", "Data_Ignore_Value", "nodata"):
-            if key in node.attrs:
+        labels = [] if matlab else [_dim_name(dim) for dim in node.dims]
+        dims = labels if all(labels) and len(set(labels)) == len(shape) else None
+        read = partial(_read, name, matlab)
+        array = lazy(path, shape, object if text else node.dtype, read, dims)
+        for key in node.attrs:
+            if key in ("units", "Units"):
+                unit = np.ravel(node.attrs[key])[0]
+                array.attrs["units"] = unit.decode() if isinstance(unit, bytes) else str(unit)
+            elif key.lower() in _NODATA:
                 array.attrs["nodata"] = float(np.ravel(node.attrs[key])[0])
+            elif key in _SCALING and np.size(node.attrs[key]) == 1:
+                array.coords[_SCALING[key]] = float(np.ravel(node.attrs[key])[0])
         variables[name] = array
 
     with h5py.File(path) as file:
@@ -34,15 +47,56 @@ def read_hdf5(path: Path, *, matlab: bool = False) -> Variables:
 
 
 def read_netcdf(path: Path) -> Variables:
-    return variables_of(open_netcdf(path))
+    grouped = h5py.is_hdf5(path)
+    variables = variables_in_groups(
+        xr.open_groups(path, engine="h5netcdf", phony_dims="access", **DECODING)
+        if grouped
+        else {"/": open_netcdf(path)}
+    )
+    for array in variables.values():
+        if array.dtype.kind == "f" and not {"_FillValue", "scale_factor"} & array.encoding.keys():
+            array.attrs.setdefault("nodata", _UNWRITTEN)
+    return variables
 
 
 def open_netcdf(path: Path) -> xr.Dataset:
-    return xr.open_dataset(path, decode_coords="all", decode_timedelta=False, cache=False)
+    return xr.open_dataset(path, engine="h5netcdf" if h5py.is_hdf5(path) else "scipy", **DECODING)
 
 
 def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
-    portable(dataset).to_netcdf(path, engine="h5netcdf")
+    with _Patient(path, "w+") as file:
+        try:
+            portable(dataset).to_netcdf(file, engine="h5netcdf")
+        finally:
+            if file.failure:
+                raise file.failure
+
+
+class _Patient(io.FileIO):
+    """A file that keeps a failed write for later. Told of it, HDF5 crashes the process at exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
+def _dim_name(dim: Any) -> str:
+    """Its label, or the name of the scale that is attached to it."""
+    return str(dim.label or (len(dim) and dim[0].name.rpartition("/")[2]) or "")
 
 
 def _read(name: str, reverse: bool, path: Path, window: Window) -> NDArray[Any]:

@@ -18,6 +18,8 @@ from snapcube.cubes.limits import check_size
 Variables = dict[str, xr.DataArray]
 Window = tuple[slice, ...]
 
+FAULT = "wavelength_fault"  # an attribute: why the file's own wavelengths cannot be used
+
 
 def lazy(
     path: Path,

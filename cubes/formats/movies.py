@@ -1,5 +1,6 @@
 """Video files, read as grey or colour frames, and previews written as MP4, GIF or PNG."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -17,31 +18,38 @@ from snapcube.cubes.errors import InputError
 from snapcube.cubes.formats.lazy import Variables, Window, lazy
 from snapcube.cubes.formats.stores import main_array
 
+log = logging.getLogger(__name__)
+
 _FRAMES_A_SECOND = 8
 _MOST_PREVIEW_SIDE = 2048
 
 
 def read_movie(path: Path) -> Variables:
+    """Upright, in the file's own counts, with each frame's ``time`` in seconds."""
     with path.open("rb") as file, _opened(file) as movie:
         stream = movie.streams.video[0]
-        stamps = sorted(
-            packet.pts or 0
-            for packet in movie.demux(stream)
-            if packet.size and not packet.is_discard
-        )
-        if stream.frames > len(stamps) + 2 or not stamps:
+        packets = [(each.pts or 0, each.is_discard) for each in movie.demux(stream) if each.size]
+        stamps = sorted(stamp for stamp, hidden in packets if not hidden)
+        times = (np.array(stamps, float) - min(stamps, default=0)) * float(stream.time_base or 0)
+        # A frame that the camera dropped leaves a gap in time, and a cut loses the end.
+        counted = max(len(packets), times.max(initial=0) * float(stream.average_rate or 0) + 1)
+        if stream.frames > counted + 2 or not stamps:
             raise InputError(
                 f"is cut short: it has {len(stamps)} of its {stream.frames} frames. Copy it again."
             )
-        deep = stream.format is not None and stream.format.components[0].bits > 8
-        shape = len(stamps), stream.height, stream.width
-        read = partial(_read, stamps, "gray16le" if deep else "gray")
-    colours = partial(_read, stamps, "rgb48le" if deep else "rgb24")
+        if stream.frames > len(packets) + 2:
+            log.warning("%s: %d frames were dropped.", path, stream.frames - len(packets))
+    with path.open("rb") as file, _opened(file) as movie:
+        first = next(movie.decode(video=0))
+        bits, turns = first.format.components[0].bits, round(first.rotation / 90) % 4
+    shape = len(stamps), *(first.height, first.width)[:: -1 if turns % 2 else 1]
+    dtype, grey, colour = ("u2", "gray16le", "rgb48le") if bits > 8 else ("u1", "gray", "rgb24")
+    read = partial(_read, stamps, turns, 16 - bits if 8 < bits < 16 else 0)
+    time = {"time": ("frame", times, {"units": "s"})} if len(set(stamps)) == len(stamps) else {}
+    dims = ("frame", "y", "x", "channel")
     return {
-        "movie": lazy(path, shape, "u2" if deep else "u1", read, ("frame", "y", "x")),
-        "colour": lazy(
-            path, (*shape, 3), "u2" if deep else "u1", colours, ("frame", "y", "x", "channel")
-        ),
+        "movie": lazy(path, shape, dtype, partial(read, grey), dims[:3]).assign_coords(time),
+        "colour": lazy(path, (*shape, 3), dtype, partial(read, colour), dims),
     }
 
 
@@ -69,7 +77,7 @@ def write_mp4(dataset: xr.Dataset, path: Path) -> None:
                 frame, [(0, side % 2 * (axis < 2)) for axis, side in enumerate(frame.shape)], "edge"
             )  # as H.264 needs
             if not stream.codec_context.is_open:
-                stream.height, stream.width = even.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = even.shape[:2]
             movie.mux(
                 stream.encode(
                     av.VideoFrame.from_ndarray(even, "gray" if even.ndim == 2 else "rgb24")
@@ -83,7 +91,10 @@ def _opened(file: Any) -> Any:
     return av.open(file, "r", options={"protocol_whitelist": "none"})
 
 
-def _read(stamps: list[int], pixels: str, path: Path, window: Window) -> NDArray[Any]:
+def _read(
+    stamps: list[int], turns: int, spare_bits: int, pixels: str, path: Path, window: Window
+) -> NDArray[Any]:
+    """FFmpeg stretches counts to 16 bits, which ``spare_bits`` undoes."""
     frames, first = window[0], stamps[window[0].start]
     with path.open("rb") as file, _opened(file) as movie:
         stream = movie.streams.video[0]
@@ -93,7 +104,10 @@ def _read(stamps: list[int], pixels: str, path: Path, window: Window) -> NDArray
         decoded = (frame for frame in movie.decode(stream) if not seeks or frame.pts >= first)
         skipped = 0 if seeks else frames.start
         chosen = islice(decoded, skipped, skipped + frames.stop - frames.start)
-        planes = [frame.to_ndarray(format=pixels)[window[1:]].copy() for frame in chosen]
+        planes = [
+            np.rot90(frame.to_ndarray(format=pixels), turns)[window[1:]] >> spare_bits
+            for frame in chosen
+        ]
     if len(planes) < frames.stop - frames.start:
         raise InputError("some of its frames cannot be decoded. Copy it again.")
     return np.stack(planes)

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
 from snapcube.cubes.errors import InputError
+from snapcube.cubes.formats.pictures import ORIENTATION, pixels_of, upright
 from snapcube.cubes.formats.pictures import SUFFIXES as SUFFIXES
 from snapcube.cubes.formats.pictures import TIFF_SUFFIXES as TIFF_SUFFIXES
-from snapcube.cubes.formats.pictures import pixels_of
 from snapcube.cubes.locations import suffix
 
-# DocumentName, Make, Model, Orientation, DateTime, Artist, XMP, Copyright and the ICC profile.
-_TIFF_TAGS = (269, 271, 272, 274, 306, 315, 700, 33432, 34675)
+# DocumentName, Make, Model, DateTime, Artist, XMP, Copyright and the ICC profile.
+_TIFF_TAGS = (269, 271, 272, 306, 315, 700, 33432, 34675)
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,20 @@ class Photo:
 
 
 def read_photo(path: Path) -> Photo | None:
-    """None for a TIFF of several pages, which is a cube."""
+    """The picture upright. None for a TIFF of several pages or with a colour table: a cube."""
     tags: dict[str, Any] = {}
     tiff: dict[str, Any] = {}
     if suffix(path) in TIFF_SUFFIXES:
         import tifffile
 
+        from snapcube.cubes.formats.tiff import is_plain
+
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
-            if len(file.pages) > 1 or page.samplesperpixel > 4 or page.colormap is not None:
+            if len(file.pages) > 1 or page.samplesperpixel > 4 or not is_plain(page):
                 return None
             pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+            pixels = upright(pixels, int(page.tags.valueof(ORIENTATION, 1)), 0)
             kept = [page.tags[code] for code in _TIFF_TAGS if code in page.tags]
             tiff["extratags"] = [(t.code, t.dtype, t.count, t.value, True) for t in kept]
             tiff["description"] = None if page.is_shaped else page.description.encode() or None
@@ -51,6 +54,8 @@ def read_photo(path: Path) -> Photo | None:
                 for key in ("dpi", "icc_profile", "exif")
                 if image.info.get(key)
             }
+            if (exif := image.getexif()).pop(ORIENTATION, 1) != 1:
+                tags["exif"] = exif.tobytes()
             tags["pnginfo"] = PngImagePlugin.PngInfo()
             for key, text in getattr(image, "text", {}).items():
                 tags["pnginfo"].add_text(key, text)
@@ -92,16 +97,10 @@ def write_photo(planes: NDArray[Any], like: Photo | None, path: Path) -> None:
 
 
 def _deep_png(pixels: NDArray[Any], tags: dict[str, Any]) -> bytes:
-    """Pillow has no 16-bit colour. So FFmpeg writes the pixels, and Pillow the chunks of tags."""
-    import av
+    """Pillow has no 16-bit colour. So libpng writes the pixels, and Pillow the chunks of tags."""
+    import imagecodecs
 
-    if pixels.shape[2] == 2:
-        pixels = pixels[..., [0, 0, 0, 1]]
-    layout = "rgb48be" if pixels.shape[2] == 3 else "rgba64be"
-    encoder: Any = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], layout
-    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
-    deep = b"".join(bytes(packet) for packet in [*encoder.encode(frame), *encoder.encode()])
+    deep = bytes(imagecodecs.png_encode(pixels))
     Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "png", **tags)
     small, header = file.getvalue(), 33  # the signature and the IHDR chunk
     return (

@@ -1,4 +1,7 @@
-"""Picture files, and folders that hold one picture a plane. Values stay in the file's counts."""
+"""Picture files, and folders that hold one picture a plane.
+
+Values stay in the file's counts, and a picture is turned as its tags say that it is shown.
+"""
 
 import re
 from pathlib import Path
@@ -9,13 +12,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from snapcube.cubes.errors import InputError, reading, size_text
-from snapcube.cubes.formats.lazy import Variables, mapped
+from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.labels import BAND_COORDS
 from snapcube.cubes.limits import check_size
 from snapcube.cubes.locations import names_in, suffix
+from snapcube.cubes.reads import note_read
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 SUFFIXES = (".png", *TIFF_SUFFIXES, ".bmp", ".jpg", ".jpeg", ".pgm")
-_GDAL_TAGS = (33550, 33922, 34264, 42112, 42113)  # georeferencing, band metadata and no-data
+ORIENTATION = 274  # the tag, in TIFF and in EXIF
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -24,32 +29,51 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def read_picture(path: Path) -> Variables:
-    """Grey that was saved as colour is one plane, and an alpha channel is dropped."""
+    """Grey that was saved as colour is one plane. Wholly transparent pixels are NaN."""
     if suffix(path) in TIFF_SUFFIXES:
-        return _read_tiff(path)
-    pixels = np.atleast_3d(pixels_of(path))
-    return _labelled(_without_extras(np.moveaxis(pixels, 2, 0)), "band")
+        from snapcube.cubes.formats.tiff import read_tiff
+
+        return read_tiff(path)
+    channels = np.moveaxis(np.atleast_3d(pixels_of(path)), 2, 0)
+    return labelled(without_extras(channels, alpha=len(channels) in (2, 4)), "band")
 
 
 def pixels_of(path: Path) -> NDArray[Any]:
-    """``(y, x)`` or ``(y, x, channel)``. Pillow would cut a 16-bit colour PNG to 8 bits."""
-    import imageio.v3 as iio
+    """``(y, x)`` or ``(y, x, channel)``, upright and at full depth."""
+    from PIL import Image
 
-    pixels: NDArray[Any] = iio.imread(path, plugin="pillow", index=0)
-    with path.open("rb") as file:
-        header = file.read(26)
-    if pixels.ndim == 2 or header[1:4] != b"PNG" or header[24] != 16:
-        return pixels
-    import av
+    note_read(path)
+    with Image.open(path) as image:
+        stored = image.tile[0].args if image.format in ("PNG", "PPM") else None
+        if image.format == "PNG" and ";16" in str(stored):  # Pillow cuts 16-bit colour to 8 bits
+            import imagecodecs
 
-    (frame,) = av.CodecContext.create("png", "r").decode(av.Packet(path.read_bytes()))
-    return frame.to_ndarray(format="rgb48be" if pixels.shape[2] == 3 else "rgba64be")
+            pixels = imagecodecs.png_decode(path.read_bytes())
+        elif image.mode in ("P", "CMYK"):
+            pixels = np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+        else:
+            pixels = np.array(image)
+        if image.format == "PPM" and isinstance(stored, tuple) and stored[-1] > 1:
+            kind = np.dtype("u1" if stored[-1] < 256 else "u2")  # Pillow stretched it to that
+            pixels = (pixels * (stored[-1] / np.iinfo(kind).max)).round().astype(kind)
+        elif image.format == "PPM" and image.mode == "I":
+            pixels = pixels.astype("u2")
+        return upright(pixels, image.getexif().get(ORIENTATION, 1), 0)
+
+
+def upright(pixels: NDArray[Any], orientation: int, rows: int) -> NDArray[Any]:
+    """As a TIFF or EXIF orientation shows them. ``rows`` is the axis before that of the columns."""
+    if 5 <= orientation <= 8:
+        pixels = pixels.swapaxes(rows, rows + 1)
+    flips = {2: [1], 3: [0, 1], 4: [0], 6: [1], 7: [0, 1], 8: [0]}.get(orientation, [])
+    return np.ascontiguousarray(np.flip(pixels, tuple(rows + axis for axis in flips)))
 
 
 def read_folder(folder: Path) -> Variables:
     """Stack the grey pictures in the order of their numbers. Colour previews are passed over."""
     grey = {}
     for path in pictures_in(folder):
+        note_read(path)
         with reading(path.name, "a picture"):
             (picture,) = read_picture(path).values()
         if picture.ndim == 2:
@@ -72,58 +96,32 @@ def read_folder(folder: Path) -> Variables:
             f"its pictures are not one numbered series ({', '.join(series.values())}), so their "
             "order is unknown. Number the planes alike, and move out the other pictures."
         )
-    first = next(iter(grey.values())).drop_vars("wavelength", errors="ignore")
-    stack = np.stack([plane.values for plane in grey.values()])
-    return {"pictures": xr.DataArray(stack, first.coords, ("plane", "y", "x"), attrs=first.attrs)}
+    return {"pictures": _stacked(list(grey.values()))}
 
 
-def _read_tiff(path: Path) -> Variables:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        if any(tag in file.pages.first.tags for tag in _GDAL_TAGS):
-            from snapcube.cubes.formats.rasters import read_geotiff
-
-            return read_geotiff(path)
-        file.filehandle.seek(file.pages.next_page_offset or 0)
-        if any(file.filehandle.read(file.tiff.offsetsize) or b"?"):  # the last page points onwards
-            raise InputError("is cut short: some of its pages are missing. Copy it again.")
-        first = file.series[0]
-        if (
-            len(file.series) == 1
-            and first.dataoffset
-            and first.axes.endswith("YX")
-            and first.ndim == 3
-            and first.axes[0] != "S"
-        ):
-            dtype = file.byteorder + first.dtype.char
-            return {
-                "picture": mapped(
-                    path, first.shape, dtype, first.dataoffset, dims=("plane", "y", "x")
-                )
-            }
-        check_size([sum(series.size for series in file.series)])
-        planes = np.concatenate(
-            [_planes_first(series.asarray(), series.axes) for series in file.series]
-        )
-        colour = file.pages.first.photometric == tifffile.PHOTOMETRIC.RGB and "S" in first.axes
-    if colour and len(planes) <= 4:  # tifffile also marks stacks of three or four planes as colour
-        grey = _without_extras(planes)
-        planes = grey if len(grey) == 1 else planes
-    return _labelled(planes, "plane")
+def without_extras(channels: NDArray[Any], *, alpha: bool) -> NDArray[Any]:
+    """The colour planes, or one if they are equal. With ``alpha``, the last plane is that."""
+    colours = channels[: len(channels) - alpha]
+    colours = colours[:1] if (colours == colours[0]).all() else colours
+    # An alpha of zero throughout is an unused channel.
+    if alpha and channels[-1].any() and not channels[-1].all():
+        return np.where(channels[-1], colours, np.float32(np.nan))
+    return colours
 
 
-def _without_extras(channels: NDArray[Any]) -> NDArray[Any]:
-    return (
-        channels[:1] if len(channels) < 3 or (channels[:3] == channels[0]).all() else channels[:3]
-    )
-
-
-def _labelled(planes: NDArray[Any], dim: str) -> Variables:
+def labelled(planes: NDArray[Any], dim: str) -> Variables:
     picture = xr.DataArray(planes, dims=(dim, "y", "x"))
     return {"picture": picture if len(planes) > 1 else picture[0]}
 
 
-def _planes_first(pixels: NDArray[Any], axes: str) -> NDArray[Any]:
-    pixels = np.moveaxis(pixels, (axes.index("Y"), axes.index("X")), (-2, -1))
-    return pixels.reshape(-1, *pixels.shape[-2:])
+def _stacked(planes: list[xr.DataArray]) -> xr.DataArray:
+    """What each file states of its band, such as its wavelength, becomes a list."""
+    first, coords = planes[0], dict(planes[0].coords.variables)
+    for name, usual in BAND_COORDS.items():
+        coords.pop(name, None)
+        stated = [name in plane.coords for plane in planes]
+        if all(stated) or (any(stated) and usual is not None):
+            values = [np.asarray(plane.coords.get(name, usual)) for plane in planes]
+            coords[name] = xr.Variable("plane", values, first[name].attrs if stated[0] else {})
+    stack = np.stack([plane.values for plane in planes])
+    return xr.DataArray(stack, coords, ("plane", *first.dims), attrs=first.attrs)

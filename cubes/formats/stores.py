@@ -1,20 +1,25 @@
 """Zarr stores: snapcube's own, other xarray data sets, and bare arrays."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from snapcube.cubes.axes import in_order
 from snapcube.cubes.errors import InputError
 from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.labels import PLACE, label_coords, labels_of, storable
 from snapcube.cubes.locations import Location, exists, join
 from snapcube.cubes.quality import Quality
+from snapcube.cubes.quiet import ignoring
 
 FORMAT_VERSION = 1
 VERSION_KEY = "snapcube_format"
-_RESUME_KEYS = ("job", "groups", "identity", "instrument_digest")  # a copy cannot be resumed
+DECODING: dict[str, Any] = {"cache": False, "decode_coords": "all", "decode_timedelta": False}
+# A copy cannot be resumed.
+_RESUME_KEYS = ("job", "groups", "identity", "instrument_digest", "hollow")
 
 
 def is_store(location: Location) -> bool:
@@ -22,14 +27,18 @@ def is_store(location: Location) -> bool:
 
 
 def open_store(location: Location) -> xr.Dataset:
-    """Open a store, or one group of it, lazily."""
-    dataset = xr.open_dataset(
-        str(location),
-        engine="zarr",
-        consolidated=False,
-        cache=False,
-        decode_coords="all",
-        decode_timedelta=False,
+    """Open a store, or one group of it, lazily.
+
+    A run that was killed while it made room for new captures left some arrays longer than others.
+    Nothing was written there yet, so all are cut to the shortest.
+    """
+    store = xr.backends.ZarrStore.open_group(str(location), "r", consolidated=False)
+    variables, attrs = store.load()
+    counts = [each.sizes["capture"] for each in variables.values() if "capture" in each.dims]
+    whole = {"capture": slice(min(counts, default=0))}
+    cut = {name: each.isel(whole, missing_dims="ignore") for name, each in variables.items()}
+    dataset = xr.decode_cf(
+        xr.Dataset(cut, attrs=attrs), decode_coords="all", decode_timedelta=False
     )
     if dataset.attrs.get(VERSION_KEY, FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(
@@ -51,6 +60,9 @@ def read_zarr(location: Location) -> Variables:
         return {
             "array": xr.DataArray(xr.Variable(dims, LazilyIndexedArray(ZarrArrayWrapper(node))))
         }
+    if VERSION_KEY not in node.attrs:
+        options = {"engine": "zarr", "consolidated": False, **DECODING}
+        return variables_in_groups(xr.open_groups(str(location), **options))
     variables = variables_of(open_store(location))
     if not variables and (groups := sorted(node.group_keys())):
         raise InputError(
@@ -60,40 +72,96 @@ def read_zarr(location: Location) -> Variables:
 
 
 def write_zarr(dataset: xr.Dataset, path: Path) -> None:
-    with zarr_extensions():
-        portable(dataset).assign_attrs({VERSION_KEY: FORMAT_VERSION}).to_zarr(path, mode="w-")
+    stamped = portable(dataset).assign_attrs({VERSION_KEY: FORMAT_VERSION})
+    stamped.to_zarr(path, mode="w-", consolidated=False)
+    consolidate(path)
+
+
+def consolidate(store: Location) -> None:
+    """Consolidated metadata is not yet in zarr's specification, but xarray warns without it."""
+    import zarr
+
+    with ignoring("Consolidated metadata is currently not part"):
+        zarr.consolidate_metadata(str(store))
 
 
 def variables_of(dataset: xr.Dataset) -> Variables:
-    """The arrays. Each carries the record of the instrument, if the data set has one."""
-    record = {key: dataset.attrs[key] for key in ("instrument",) if key in dataset.attrs}
+    """The arrays. If snapcube made the data set, each carries its instrument and recipe."""
+    record = _record_of(dataset)
     return {str(name): array.assign_attrs(record) for name, array in dataset.data_vars.items()}
+
+
+def variables_in_groups(groups: Mapping[str, xr.Dataset]) -> Variables:
+    """The arrays of a file from any program, named as ``group/array``.
+
+    Each has the coordinates of the groups above it. Its ``valid_range`` is in its decoded units.
+    """
+    variables: Variables = {}
+    for path, dataset in groups.items():
+        for above in sorted(groups, reverse=True):
+            if path.startswith(above.rstrip("/") + "/") and path != above:
+                dataset = dataset.assign_coords(_fitting(groups[above], dataset))
+        prefix = f"{path.strip('/')}/".lstrip("/")
+        variables |= {prefix + name: _ranged(each) for name, each in variables_of(dataset).items()}
+    for path, dataset in groups.items():  # a list of wavelengths may be a coordinate of nothing
+        used = {name for array in dataset.data_vars.values() for name in array.coords}
+        prefix = f"{path.strip('/')}/".lstrip("/")
+        variables |= {f"{prefix}{k}": c for k, c in dataset.coords.items() if k not in used}
+    return variables
 
 
 def main_array(dataset: xr.Dataset) -> xr.DataArray:
     """For a format that has no room for the quality mask: areas with no data become NaN."""
     array = dataset["cube" if "cube" in dataset else "snapshot"]
     if "quality" in dataset and "cube" in dataset:
-        return array.where((dataset["quality"].variable & int(Quality.NO_DATA)) == 0)
-    return array
+        seen = (dataset["quality"].variable & int(Quality.NO_DATA)) == 0
+        array = array.where(seen).assign_attrs(array.attrs)
+    return in_order(array).assign_attrs(_record_of(dataset))
 
 
 def portable(dataset: xr.Dataset) -> xr.Dataset:
     """A copy that remembers nothing of the format that it came from, with text as objects."""
     dataset = dataset.drop_encoding()
     dataset.attrs = {key: value for key, value in dataset.attrs.items() if key not in _RESUME_KEYS}
+    if "spatial_ref" in dataset.coords and "cube" in dataset and {"y", "x"} <= {*dataset.dims}:
+        place = {key: text for key, text in labels_of(dataset["cube"]).items() if key in PLACE}
+        now = label_coords(place, (dataset.sizes["y"], dataset.sizes["x"]))  # after any crop
+        if "spatial_ref" in now:
+            now["spatial_ref"].attrs = dataset["spatial_ref"].attrs | now["spatial_ref"].attrs
+            dataset = dataset.assign_coords({k: v for k, v in now.items() if k not in ("x", "y")})
+        dataset["cube"].encoding["grid_mapping"] = "spatial_ref"
+        dataset["cube"].attrs.pop("grid_mapping", None)
     for variable in dataset.variables.values():
         if variable.dtype.kind in "TU" and not isinstance(variable, xr.IndexVariable):
             variable.data = variable.values.astype(object)
-    if "spatial_ref" in dataset.coords and "cube" in dataset:
-        dataset["cube"].encoding["grid_mapping"] = "spatial_ref"
-        dataset["cube"].attrs.pop("grid_mapping", None)
+        if "source" in variable.attrs:
+            variable.attrs["source"] = storable(variable.attrs["source"])
     return dataset
 
 
-@contextmanager
-def zarr_extensions() -> Iterator[None]:
-    """Consolidated metadata is not yet in zarr's specification, but xarray warns without it."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        yield
+def _record_of(dataset: xr.Dataset) -> dict[str, Any]:
+    """Other programs have attributes of these names too."""
+    ours = ("instrument", "recipe") if VERSION_KEY in dataset.attrs else ()
+    return {key: dataset.attrs[key] for key in ours if key in dataset.attrs}
+
+
+def _fitting(above: xr.Dataset, dataset: xr.Dataset) -> dict[Any, xr.Variable]:
+    return {
+        name: coord
+        for name, coord in above.coords.variables.items()
+        if name not in dataset.variables and coord.sizes.items() <= dataset.sizes.items()
+    }
+
+
+def _ranged(array: xr.DataArray) -> xr.DataArray:
+    """CF states the range in stored counts, unless it has the decoded type. xarray ignores it."""
+    keys = [key for key in ("valid_range", "valid_min", "valid_max") if key in array.attrs]
+    if not keys or array.dtype.kind not in "uif":
+        return array
+    stated = {key: np.ravel(array.attrs.pop(key)) for key in keys}
+    ends = stated.get("valid_range", [-np.inf, np.inf])
+    ends = np.array([stated.get("valid_min", ends)[0], stated.get("valid_max", ends)[-1]], float)
+    if stated[keys[0]].dtype.kind in "ui" and "scale_factor" in array.encoding:
+        ends = (ends + [-0.5, 0.5]) * array.encoding["scale_factor"]  # noqa: RUF005
+        ends += array.encoding.get("add_offset", 0)
+    return array.assign_attrs(valid_range=sorted(ends.tolist()))

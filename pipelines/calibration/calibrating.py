@@ -20,6 +20,7 @@ from snapcube.sim.editing import varied
 from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.loading import InstrumentLike, load_instrument
+from snapcube.sim.usual_torch import usual_defaults
 
 MOST_SNAPSHOTS = 16  # more add little
 
@@ -75,6 +76,7 @@ def calibrate(
     )
 
 
+@usual_defaults()
 def calibrate_from(
     instrument: Instrument,
     sources: Mapping[str, Variables],

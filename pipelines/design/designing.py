@@ -19,12 +19,14 @@ from snapcube.sim.editing import varied
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument
 from snapcube.sim.patterns import tile_text
+from snapcube.sim.usual_torch import usual_defaults
 
 METHODS = ("gradient", "dictionary")
 STEPS = 800
 _MOST_SIDE, _MOST_EXPOSURES = 1024, 200  # that are held in memory
 
 
+@usual_defaults()
 def design(
     scenes: Sequence[xr.DataArray | ArrayLike],
     instrument: InstrumentLike,

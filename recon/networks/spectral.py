@@ -27,7 +27,9 @@ from snapcube.sim.folded import expand
 
 SPECTRA = 8
 MOST_BANDS = 64  # in training
-_SIZES = torch.tensor([1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11])  # of the coefficients' errors
+_SIZES = torch.tensor(
+    [1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11]
+).float()  # of each coefficient's error
 _WIDTHS = (48, 64, 96)  # channels at a half, a quarter and an eighth of the resolution
 _FACTS = 8
 _PIXELS_A_CALL, _REACH = 512 * 512, 48

@@ -1,17 +1,18 @@
 """Read and write weights files. Neither format that is read can run code."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from safetensors.torch import load, save_file
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from snapcube.cubes.errors import InputError, about, reading, size_text
 from snapcube.cubes.output import staged
-from snapcube.recon.heap import reuse_blocks
+from snapcube.cubes.reads import note_read
 
 BUNDLED = Path(__file__).parents[1] / "weights"
 
@@ -28,7 +29,7 @@ def load_network(build: Callable[[State], Network], path: Path) -> Network:
     state = _read(path)
     with about(path):
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.device("meta"):  # which draws nothing from the host's random numbers
                 network = build(state)
         except (KeyError, IndexError, ValueError) as error:
             raise _mismatch(f"it begins with '{next(iter(state))}'") from error
@@ -39,14 +40,19 @@ def load_network(build: Callable[[State], Network], path: Path) -> Network:
             )
             if found != due:
                 raise _mismatch(f"'{name}' is {found}, and should be {due}")
-    network.load_state_dict(state)
+    network.float().to_empty(device="cpu").load_state_dict(state)
     return network
 
 
 def trained(build: Callable[[State], Network], path: Path, device: torch.device) -> Network:
     """The network ready for inference. It is shared, and read again only if its file changes."""
-    network: Network = _frozen(build, path, device, path.exists() and path.stat().st_mtime_ns)  # type: ignore[assignment]
+    note_read(path)
+    network: Network = _frozen(build, path, device, _stamp(path))  # type: ignore[assignment]
     return network
+
+
+def file_digest(path: Path) -> str:
+    return _digest(path, _stamp(path))
 
 
 def on_device(network: Network, device: torch.device) -> Network:
@@ -61,20 +67,31 @@ def save_network(network: nn.Module, path: Path, record: dict[str, str]) -> None
     """Store the weights at half precision, with a record of how they were made."""
     state = {name: value.cpu().half().contiguous() for name, value in network.state_dict().items()}
     with staged(path) as scratch:
-        save_file(state, scratch, metadata=record)
+        scratch.write_bytes(save(state, metadata=record))  # its own writer would set mode 0600
+
+
+def _stamp(path: Path) -> object:
+    """What changes when the file does."""
+    status = path.stat() if path.exists() else None
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=32)
+def _digest(path: Path, _stamp: object) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 @lru_cache(maxsize=8)
 def _frozen(
-    build: Callable[[State], nn.Module], path: Path, device: torch.device, _changed: int
+    build: Callable[[State], nn.Module], path: Path, device: torch.device, _stamp: object
 ) -> nn.Module:
-    reuse_blocks()
     return on_device(load_network(build, path).requires_grad_(False).eval(), device)
 
 
 def _read(path: Path) -> State:
     if not path.is_file():
         raise InputError(f"{path}: no such weights file. Check the path.")
+    note_read(path)
     with reading(path, "a weights file of plain tensors"):
         if path.suffix.lower() == ".safetensors":
             state = load(path.read_bytes())

@@ -84,7 +84,7 @@ class SymmetricFilter:
         return self.repeats % 2 == 0  # an even power has no negative eigenvalue
 
     def __call__(self, cube: Tensor, sigma: float) -> Tensor:
-        if suits_kernels(cube.detach(), self.ties):
+        if suits_kernels(self.ties, linear_in=cube):
             return linear(self._by_kernel, self._by_kernel, cube)
         for _ in range(self.repeats):
             flows = [

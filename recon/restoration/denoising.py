@@ -9,11 +9,15 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from snapcube.cubes.axes import plane_dims
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.settings import Settings, validated
 from snapcube.recon.devices import find_device
+from snapcube.recon.method import Checked
 from snapcube.recon.priors.spec import AnyPrior, PriorSpec
 from snapcube.recon.restoration.noise import estimate_sigmas
+from snapcube.recon.solvers import Prior
+from snapcube.sim.usual_torch import usual_defaults
 
 Image = TypeVar("Image", np.ndarray, torch.Tensor, xr.DataArray)
 PriorLike = str | dict[str, Any] | list[Any]
@@ -25,19 +29,30 @@ class _Choice(Settings):
     prior: AnyPrior
 
 
+@usual_defaults()
 def denoise(
     image: Image,
-    prior: PriorLike = "ffdnet",
+    prior: PriorLike | Prior = "ffdnet",
     *,
     sigma: float | ArrayLike | None = None,
     weights: str | Path | None = None,
     device: str | torch.device | None = None,
 ) -> Image:
-    """Remove Gaussian noise from ``(y, x)`` or ``(plane, y, x)``, giving floats in the same units.
+    """Remove Gaussian noise by one call of a prior, giving floats in the same units.
 
-    ``sigma`` is in those units too, and is estimated if not given. For most priors it may be a
-    map. ``prior`` is written as in a recipe. A tensor gives a tensor, and a DataArray keeps its
-    labels.
+    Parameters
+    ----------
+    image
+        ``(y, x)``, ``(y, x, 3)`` or ``(plane, y, x)``. A tensor gives a tensor, and a DataArray
+        keeps its labels.
+    prior
+        A prior as it is written in a recipe, or a function ``(cube, sigma) -> cube``.
+    sigma
+        The noise in the image's units, which is estimated if not given. Most priors take a map.
+    weights
+        A file in place of the prior's bundled one.
+    device
+        A torch device. By default it is the image's own.
     """
     values = as_tensor(image)
     if values.ndim not in (2, 3) or not values.numel() or not values.isfinite().all():
@@ -45,24 +60,37 @@ def denoise(
             f"denoise takes a finite 2-D or 3-D array, but this is {size_text(values.shape)}, or "
             "has NaN."
         )
-    spec = prior_spec(prior, weights)
-    cube = values.reshape(-1, *values.shape[-2:]).to(
+    spec, axis = None if callable(prior) else prior_spec(prior, weights), plane_axis_of(image)
+    cube = planes_of(values, axis).to(
         find_device(device) if device else values.device, torch.float32
     )
     if sigma is None:
         sigma = float(estimate_sigmas(cube.detach()).median())
-    level = noise_level(sigma, cube)
-    if level.ndim and not spec.takes_maps:
+    level = noise_level(planes_of(sigma, axis) if np.ndim(sigma) == 3 else sigma, cube)
+    if level.ndim and spec and not spec.takes_maps:
         raise InputError(
             f"the prior '{spec.name}' takes no noise map. Give a number, or use snapcube.restore."
         )
     if level.any():
         scale = unit_scale(cube, float(level.median()))
         scaled: Any = level / scale if level.ndim else float(level) / scale
-        cube = (
-            for_one_call(spec, float(level.median()) / scale).make()(cube / scale, scaled) * scale
-        )
-    return like(image, cube.reshape(values.shape).to(values.device))
+        own: Any = for_one_call(spec, float(level.median()) / scale).make() if spec else prior
+        cube = (own if spec else Checked(own))(cube / scale, scaled) * scale
+    return like(image, (cube.movedim(0, axis) if values.ndim == 3 else cube[0]).to(values.device))
+
+
+def plane_axis_of(image: Any) -> int:
+    """The axis that is named as the planes; else the last, if it is as short as colours are."""
+    shape = tuple(np.shape(image))
+    if isinstance(image, xr.DataArray) and len(shape) == 3 and (named := plane_dims(image)):
+        return image.dims.index(named[0])
+    return 2 if len(shape) == 3 and shape[2] in (1, 3, 4) and shape[0] > 4 else 0
+
+
+def planes_of(values: object, axis: int) -> Tensor:
+    """``(plane, y, x)``. A picture is one plane."""
+    tensor = as_tensor(values)
+    return tensor.movedim(axis, 0) if tensor.ndim == 3 else tensor[(None,) * (3 - tensor.ndim)]
 
 
 def as_tensor(values: object) -> Tensor:

@@ -28,6 +28,8 @@ from snapcube.recon.restoration.denoising import (
     as_tensor,
     for_one_call,
     noise_level,
+    plane_axis_of,
+    planes_of,
     prior_spec,
     unit_scale,
 )
@@ -35,6 +37,7 @@ from snapcube.recon.restoration.noise import estimate_sigmas, salt_and_pepper
 from snapcube.recon.solvers import Prior
 from snapcube.recon.sparse.learned import SCALES
 from snapcube.sim.filtering import bayer_sites
+from snapcube.sim.usual_torch import usual_defaults
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +53,7 @@ TASKS = {
 }
 
 
+@usual_defaults()
 def restore(
     image: Image,
     task: str = "denoise",
@@ -126,7 +130,7 @@ def restore(
 class _Layout:
     """How the user's arrays lie, and how the result is to."""
 
-    channels_last: bool
+    plane_axis: int
     scale: int
     coloured: bool  # whether the task makes colour of a grey input
 
@@ -138,22 +142,15 @@ class _Layout:
         if not (isinstance(scale, int | np.integer) and 1 <= scale <= 16):
             raise InputError(f"the scale is {scale}. Give a whole number from 1 to 16.")
         check_size((*shape[:-1], shape[-1] * scale**2), MOST_VALUES)
-        named = isinstance(image, xr.DataArray) and image.dims[-2:] == ("y", "x")
-        last = len(shape) == 3 and shape[2] in (1, 3, 4) and shape[0] > 4 and not named
         colour_last = task == "demosaic" and len(shape) == 2 and isinstance(image, np.ndarray)
-        return cls(last or colour_last, scale, task == "demosaic")
+        return cls(2 if colour_last else plane_axis_of(image), scale, task == "demosaic")
 
     def planes(self, values: object) -> Tensor:
-        tensor = as_tensor(values)
-        return (
-            tensor.movedim(2, 0)
-            if self.channels_last and tensor.ndim == 3
-            else tensor[(None,) * (3 - tensor.ndim)]
-        )
+        return planes_of(values, self.plane_axis)
 
     def like(self, image: Image, cube: Tensor) -> Image:
         flat = np.ndim(image) == 2 and not self.coloured
-        values = cube[0] if flat else cube.movedim(0, 2) if self.channels_last else cube
+        values = cube[0] if flat else cube.movedim(0, self.plane_axis)
         if isinstance(image, Tensor):
             return torch.from_numpy(
                 cast(values.numpy(), image[:0].cpu().detach().numpy().dtype)
@@ -162,7 +159,8 @@ class _Layout:
         if not isinstance(image, xr.DataArray):
             return array
         source = image.squeeze(drop=True) if self.coloured else image
-        sides: tuple[Any, ...] = source.dims[:2] if self.channels_last else source.dims[-2:]
+        planes = source.dims[self.plane_axis] if source.ndim == 3 else None
+        sides: list[Any] = [dim for dim in source.dims if dim != planes]
         coords = enlarged_coords(source, sides, self.scale)
         dims = ("band", *sides) if self.coloured else source.dims
         return xr.DataArray(array, coords, dims, image.name, image.attrs)

@@ -11,10 +11,12 @@ from snapcube.recon.sparse.dictionary import Dictionary
 from snapcube.recon.sparse.pursuit import Pursuit
 from snapcube.sim.jit import Array
 from snapcube.sim.lanes import aligned, whole
+from snapcube.sim.usual_torch import usual_defaults
 
 MOST_ATOMS = 2**14  # their Gram matrix then takes 1 GiB
 
 
+@usual_defaults()
 def omp(
     atoms: ArrayLike,
     signals: ArrayLike,
@@ -53,6 +55,7 @@ def omp(
     return csr_array(parts, (len(values), len(dictionary)))
 
 
+@usual_defaults()
 def ksvd(
     signals: ArrayLike,
     atoms: int,

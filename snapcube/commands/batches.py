@@ -1,6 +1,7 @@
 """``snapcube simulate`` and ``snapcube reconstruct``."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
@@ -58,6 +59,10 @@ def reconstruct(
     recipe: options.RecipeName = "default",
     prior: options.PriorName = None,
     weights: options.Weights = None,
+    frames: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="With no YAML file: how many of the mask's frames to use."),
+    ] = None,
     tile: Annotated[
         int | None,
         Option(metavar="PIXELS", help="The side of a tile; by default, what fits --memory."),
@@ -85,7 +90,7 @@ def reconstruct(
             weights=weights,
             tile=tile,
             device=device,
-            layout=layout,
+            layout=replace(layout, frames=frames),
             running=running,
         )
 
@@ -117,9 +122,7 @@ def _run(title: str, job: Callable[["Progress"], "Summary"]) -> None:
     }
     details = "".join(f", {count} {word}" for word, count in counts.items() if count)
     outputs = ", ".join(summary.outputs[:3]) + (" and more" if summary.outputs[3:] else "")
-    say(
-        f"{summary.captures - len(summary.failures)} of {summary.captures} captures in "
-        f"{outputs}{details}."
-    )
+    good = summary.captures - len(summary.failures)
+    say(f"{good} of {summary.captures} captures{outputs and f' in {outputs}'}{details}.")
     if summary.failures:
         raise Exit(1)

@@ -39,11 +39,12 @@ def check(
 
     for path in [output / name for name in checking.FILES] if output else []:
         check_new_file(path, [path.suffix], overwrite)
-    loaded, data = load_instrument(instrument) if instrument else None, None
     if snapshot:
-        reader = Reader(False, layout, loaded)
+        reader = Reader.of_snapshots(instrument, layout)
         loaded, data = reader.parts(snapshot)[0][0].instrument, reader.data(snapshot, 0)
-    if loaded is None:
+    elif instrument:
+        loaded, data = load_instrument(instrument), None
+    else:
         raise InputError("there is nothing to check. Give an instrument with -i.")
     own = options.imported_prior(prior)
     if data is None:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from snapcube.cubes.files import Layout
 
 Peak = Annotated[
-    float | None, Option(help="The scores' peak; by default the truth's largest value.")
+    float | None,
+    Option(help="By default 255 for 8 bits, or else the truth's largest value."),
 ]
 
 
@@ -40,15 +41,14 @@ def evaluate(
     peak: Peak = None,
 ) -> None:
     """Score a result against the truth: PSNR, SSIM and spectral angle."""
-    from snapcube.cubes.files import Layout
+    from snapcube.cubes.files import Layout, open_ours
     from snapcube.cubes.labelled import read_cube
     from snapcube.pipelines import evaluation
     from snapcube.pipelines.inputs import read_scenes
 
     cube = read_cube(result, Layout())
-    scores = evaluation.evaluate(
-        cube, read_scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs), peak
-    )
+    scenes = read_scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs)
+    scores = evaluation.evaluate(open_ours(result) or cube, scenes, peak)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

@@ -101,9 +101,9 @@ def design(
     from snapcube.sim.editing import check_instrument_target, save_instrument
     from snapcube.sim.loading import load_instrument
 
-    check_instrument_target(output, overwrite)
     base = load_instrument(instrument)
     cubes = _scenes(scenes, base, layout)
+    check_instrument_target(output, overwrite)
     with progress_bar("Designing") as show:
         designed = designing.design(
             cubes,
@@ -147,7 +147,6 @@ def calibrate(
     from snapcube.sim.measured import read_frame
     from snapcube.sim.schema import ArrayFile
 
-    check_instrument_target(output, overwrite)
     lines = {}
 
     def frame(path: str | None, usual: str) -> Any:
@@ -163,16 +162,11 @@ def calibrate(
             )
         lines[float(text.removesuffix("nm"))] = frame(path, "snapshot")
     given = load_instrument(instrument)
-    files = expanded(snapshots or [], scenes=False, instrument=given)[0][:MOST_SNAPSHOTS]
-    result = calibrate_from(
-        given,
-        {file: read_variables(file, layout) for file in files},
-        layout,
-        frame(dark, "dark"),
-        frame(flat, "flat"),
-        lines,
-        frame(white, "snapshot"),
-    )
+    files = [*expanded(snapshots or [], scenes=False, passed_over=given.files)][:MOST_SNAPSHOTS]
+    captures = {file: read_variables(file, layout) for file in files}
+    frames = frame(dark, "dark"), frame(flat, "flat"), lines, frame(white, "snapshot")
+    check_instrument_target(output, overwrite)
+    result = calibrate_from(given, captures, layout, *frames)
     save_instrument(result.instrument, output, overwrite=overwrite)
     print_table(result.rows())
     say(f"Wrote {output}.")

@@ -25,7 +25,7 @@ InstrumentName = Annotated[
     Option(
         "--instrument",
         "-i",
-        help="A YAML file, or a shipped name. Not needed if the file holds its own.",
+        help="A YAML file, a shipped name or a mask's file. Not needed if the file holds its own.",
     ),
 ]
 NeededInstrument = Annotated[

@@ -76,6 +76,7 @@ def stand_ins(tmp_path_factory):
         savemat("scene1.mat", {"meas": snapcube.simulate(scene, tsa)["snapshot"].values})
         snapshot = (masks * np.moveaxis(video.values, 0, 2)).sum(2)
         savemat("4fan14_cacti.mat", {"meas": snapshot, "mask": masks})
+        savemat("meas.mat", {"meas": snapshot}), savemat("codes.mat", {"mask": masks})
     return folder
 
 
