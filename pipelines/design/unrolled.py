@@ -10,12 +10,12 @@ from snapcube.recon.driver import Driver
 from snapcube.recon.recipe import load_recipe
 from snapcube.recon.stages import run_stages
 from snapcube.recon.training.captures import normal
-from snapcube.recon.training.loop import log_error
+from snapcube.recon.training.course import log_error
+from snapcube.recon.training.motion import moving_layers
 from snapcube.recon.training.scenes import patch
-from snapcube.recon.training.video import SIDE, moving_layers
 from snapcube.sim.geometry import Geometry
 
-_FRAMES_A_STEP = 32
+_FRAMES_A_STEP, _SIDE = 32, 48
 
 
 def unrolled_loss(windows: Windows) -> Loss:
@@ -28,14 +28,17 @@ def unrolled_loss(windows: Windows) -> Loss:
     network = {"stages": [{"solver": "video-network"}]}  # the one view of default's two
     recipes = [load_recipe("fast"), load_recipe(network)]
 
+    def texture(side: int) -> Tensor:
+        return patch(stills[int(rng.integers(len(stills)))], side, side, rng, rng.uniform(1, 2))
+
     def crop() -> Tensor:
         if rng.random() < 0.5:
-            return moving_layers(rng, stills, frames).clamp(0, 1)
-        return patch(scenes[int(rng.integers(len(scenes)))], SIDE, SIDE, rng, rng.uniform(1, 3))
+            return moving_layers(rng, texture, frames, _SIDE).clamp(0, 1)
+        return patch(scenes[int(rng.integers(len(scenes)))], _SIDE, _SIDE, rng, rng.uniform(1, 3))
 
     def loss(cells: Tensor, _step: int) -> Tensor:
         truths = torch.stack([crop() for _ in range(count)])
-        codes = windows.cut(windows.tile.codes(cells), count, SIDE)
+        codes = windows.cut(windows.tile.codes(cells), count, _SIDE)
         operator = Geometry(frames).operator(torch.cat(list(codes), -1))  # side by side
         snapshot = operator.forward(torch.cat(list(truths), -1))
         snapshot = snapshot + windows.noise * normal(rng, *snapshot.shape)

@@ -3,13 +3,19 @@
 Every layer is a convolution, over space or over time, so nothing is tied to a size. Each stage
 corrects the video and says how uncertain each voxel still is. The data step then shares out each
 pixel's residual among its frames by that uncertainty, as a Kalman update does.
+
+A stage may also be aligned. It then sees how each frame's neighbours differ from it once their
+motion is undone, and says how much of each difference to take.
 """
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
+from snapcube.recon.networks.alignment import NEIGHBOURS, differences, motion_of
 from snapcube.recon.networks.initial import see_detail, start_layers
 from snapcube.recon.networks.layers import LEAK, bent, joined
 from snapcube.recon.networks.precision import layer_type, reduced_precision
@@ -17,6 +23,10 @@ from snapcube.recon.networks.weights import State
 from snapcube.sim.operator import CodedSum
 
 _FINE, _COARSE = 32, 64  # channels at a half and at a quarter of the resolution
+_INPUTS, _OUTPUTS = 16, 8  # of a plain stage: four maps and two, each of 2 x 2 pixels
+_ALIGNED = 4 * NEIGHBOURS  # what an aligned stage has more of both
+_FIRST_ALIGNED = 2  # the estimates before this stage are too rough to show the motion
+STAGES = 10
 
 
 class _Block(nn.Sequential):
@@ -41,9 +51,10 @@ class _Block(nn.Sequential):
 
 
 class _Stage(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, aligned: bool) -> None:
         super().__init__()
-        self.enter = nn.Conv2d(16, _FINE, 3, padding=1)
+        self.aligned = aligned
+        self.enter = nn.Conv2d(_INPUTS + aligned * _ALIGNED, _FINE, 3, padding=1)
         self.down = nn.Conv2d(_FINE, _COARSE, 2, stride=2)
         self.noise = nn.Parameter(torch.zeros(_COARSE, 1, 1))
         self.blocks = nn.ModuleList([_Block(), _Block()])
@@ -51,7 +62,7 @@ class _Stage(nn.Module):
         self.leave = nn.Sequential(
             nn.Conv2d(_FINE, _FINE, 3, padding=1),
             nn.LeakyReLU(LEAK, inplace=True),
-            nn.Conv2d(_FINE, 8, 1),
+            nn.Conv2d(_FINE, _OUTPUTS + aligned * _ALIGNED, 1),
         )
 
     def forward(
@@ -68,13 +79,15 @@ class _Stage(nn.Module):
 
 
 class VideoNetwork(nn.Module):
-    def __init__(self, stages: int = 5) -> None:
+    """``aligned`` says of each stage whether it follows the motion."""
+
+    def __init__(self, aligned: Sequence[bool]) -> None:
         super().__init__()
-        self.stages = nn.ModuleList(_Stage() for _ in range(stages))
+        self.stages = nn.ModuleList(map(_Stage, aligned))
 
     @classmethod
-    def untrained(cls) -> "VideoNetwork":
-        network = cls()
+    def untrained(cls, stages: int = STAGES) -> "VideoNetwork":
+        network = cls([index >= _FIRST_ALIGNED for index in range(stages)])
         start_layers(network)
         for stage in network.stages:
             see_detail(stage.get_submodule("enter"), 4, gain=4)
@@ -82,7 +95,22 @@ class VideoNetwork(nn.Module):
 
     @classmethod
     def sized_for(cls, state: State) -> "VideoNetwork":
-        return cls(sum(name.endswith(".noise") for name in state) or 1)
+        stages = sum(name.endswith(".noise") for name in state) or 1
+        return cls([state[f"stages.{n}.enter.weight"].shape[1] > _INPUTS for n in range(stages)])
+
+    @torch.no_grad()
+    def grown(self, stages: int) -> "VideoNetwork":
+        """A network of so many stages, aligned, in which this one's middle stages are repeated."""
+        network, old = self.untrained(stages), len(self.stages)
+        middle = (1 + index * max(old - 2, 0) // (stages - 2) for index in range(stages - 2))
+        for stage, source in zip(network.stages, [0, *middle, old - 1], strict=True):
+            known = self.stages[min(source, old - 1)].state_dict()
+            for name, value in stage.state_dict().items():
+                shared = tuple(
+                    slice(min(n)) for n in zip(value.shape, known[name].shape, strict=True)
+                )
+                value.mul_(0.2)[shared] = known[name][shared]
+        return network
 
     def forward(self, data: DataTerm[CodedSum]) -> Tensor:
         """The video. ``data`` may be a batch, and is scaled to about [0, 1]."""
@@ -112,6 +140,7 @@ class VideoNetwork(nn.Module):
         noise = 20 * torch.as_tensor(data.noise).to(codes).clamp(max=0.2).reshape(-1, 1)
         noise = noise.expand(len(codes), frames).reshape(-1, 1, 1, 1)
         residual, memory = snapshot - (codes * video).sum(1, keepdim=True), None
+        shifts = None
         for stage in self.stages:
             # This is the residual from before the last data step: it shows what that step did.
             step = residual * inverse
@@ -119,10 +148,18 @@ class VideoNetwork(nn.Module):
                 each.to(kind).expand_as(codes)
                 for each in (2 * video - 1, centred, step, step * codes)
             ]
+            if stage.aligned:
+                shifts = motion_of(functional.pixel_shuffle(video.detach(), 2)[:, :, 0], shifts)
+                apart = differences(video, shifts)
+                maps.append(6 * apart.to(kind))
             inputs = torch.cat(maps, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
             with reduced_precision(codes.device):
                 outputs, memory = stage(inputs, memory, noise, frames)
-            change, doubt = outputs.contiguous().float().unflatten(0, (-1, frames)).chunk(2, 2)
+            outputs = outputs.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+            change, doubt, shares = outputs.unflatten(0, (-1, frames)).tensor_split([4, 8], 2)
+            if stage.aligned:
+                # Unbounded shares would square a very bright spot at every stage.
+                video = video + ((shares / 4).tanh_() * apart).unflatten(2, (-1, 4)).sum(2)
             video, spread = torch.add(video, change, alpha=0.1), doubt.clamp(-11, 6).exp_() * codes
             residual = snapshot - (codes * video).sum(1, keepdim=True)
             video = torch.addcmul(

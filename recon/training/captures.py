@@ -1,5 +1,6 @@
 """Random masks, and the flaws of real rigs, so that one network serves every instrument."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
+from snapcube.sim.compound import Compound
+from snapcube.sim.instrument import Instrument
 from snapcube.sim.operator import CodedSum
 
 
@@ -35,14 +38,19 @@ def random_masks(
 
 
 def flawed_capture(
-    rng: np.random.Generator, operator: CodedSum, cube: Tensor, rough: bool
+    rng: np.random.Generator,
+    operator: CodedSum,
+    cube: Tensor,
+    rough: bool,
+    flaw: Callable[[np.random.Generator, Tensor], Tensor] | None = None,
 ) -> DataTerm[CodedSum]:
-    """A snapshot of ``cube``. A rough one has noise, a misplaced mask and missing pixels."""
+    """A snapshot of ``cube``. A rough one has noise, a misplaced mask and any other ``flaw``."""
     light = operator.forward(cube)
     snapshot, seen, unit = light, torch.ones_like(light), float(operator.gram.mean().sqrt())
     if rough:
         moved = operator.masks.roll(int(rng.choice([-1, 1])), int(rng.choice([-1, -2])))
         masks = operator.masks.lerp(moved, 0.3 * rng.random() ** 2)
+        masks = flaw(rng, masks) if flaw else masks
         shot = rng.uniform(0.6, 1)
         spread = (shot * light.abs() / (light.abs().mean() + 1e-6) + 1 - shot).sqrt()
         spread = spread * unit * log_uniform(rng, 0.01, 0.1) * (0.3 + float(cube.mean())) ** 0.5
@@ -51,7 +59,52 @@ def flawed_capture(
         seen = torch.from_numpy(rng.random(light.shape) > log_uniform(rng, 1e-3, 0.1)).float()
         if rng.random() < 0.2:
             seen[: rng.integers(1, 6)] = 0
-    # The noise as it would be estimated: roughly, and with some of the scene's texture in it.
-    noise = float((snapshot - light).std()) / unit * log_uniform(rng, 0.7, 1.2)
-    noise = float(np.hypot(noise, log_uniform(rng, 0.002, 0.04)))
+    return _term(rng, operator, snapshot, light, seen)
+
+
+def rig_window(
+    rng: np.random.Generator, rig: Instrument, size: tuple[int, int]
+) -> tuple[tuple[slice, slice], CodedSum]:
+    """A random window of one of the rig's shots: its detector pixels, and its nominal operator."""
+    camera = rig.camera
+    if isinstance(camera, Compound):
+        camera = camera.exposures[rng.integers(rig.spec.shots)]
+    top, left = (
+        int(rng.integers(max(length - side, 0) + 1))
+        for length, side in zip(camera.scene_shape, size, strict=True)
+    )
+    bottom, right = (
+        min(a + b, n) for a, b, n in zip((top, left), size, camera.scene_shape, strict=True)
+    )
+    operator = camera.nominal.cropped(slice(top, bottom), slice(left, right))
+    rows, columns = operator.snapshot_shape
+    return (slice(top, top + rows), slice(left, left + columns)), operator
+
+
+def rig_capture(
+    rng: np.random.Generator,
+    rig: Instrument,
+    pixels: tuple[slice, slice],
+    operator: CodedSum,
+    cube: Tensor,
+) -> DataTerm[CodedSum]:
+    """A snapshot with the noise that the rig declares. If it declares none, and has a measured
+    grey mask, it is taken to have the usual flaws in most captures."""
+    detector, light = rig.detector.cropped(*pixels), operator.forward(cube)
+    if not (detector.spec.photons or detector.spec.read_noise or detector.spec.bits):
+        grey = bool(rig.spec.mask.file) and len(operator.masks[0].unique()) > 8
+        return flawed_capture(rng, operator, cube, grey and rng.random() < 0.7)
+    share, fullest = detector.spec.auto_exposure, float(detector.fill(light.numpy()).max())
+    exposure = np.float32(share / fullest if share and fullest > 0 else 1)
+    counts = detector.capture(light.numpy() * exposure, rng)
+    snapshot = torch.from_numpy(detector.light(counts) / exposure).float()
+    return _term(rng, operator, snapshot.nan_to_num(), light, snapshot.isfinite().float())
+
+
+def _term(
+    rng: np.random.Generator, operator: CodedSum, snapshot: Tensor, light: Tensor, seen: Tensor
+) -> DataTerm[CodedSum]:
+    """With the noise as it would be estimated: roughly, and with some of the scene's texture."""
+    noise = float(((snapshot - light) * seen).std() / operator.gram.mean().sqrt())
+    noise = float(np.hypot(noise * log_uniform(rng, 0.7, 1.2), log_uniform(rng, 0.002, 0.04)))
     return DataTerm(operator, snapshot * seen, seen, noise)

@@ -1,17 +1,14 @@
 """Learn a dictionary by K-SVD, on a fresh batch of patches at each step."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 
 from snapcube.cubes.settings import Amount, Settings, Whole
 from snapcube.recon.sparse.coding import padded
 from snapcube.recon.sparse.dictionary import Dictionary
-from snapcube.recon.training.loop import Course, Lesson
+from snapcube.recon.training.course import Course, Lesson, Material
 from snapcube.recon.training.pictures import Pictures
 
 PATCHES = 60_000
@@ -30,13 +27,13 @@ class Options(Settings):
         sizes = self.atoms, self.patch, self.channels, self.levels
         return Course(lambda: Dictionary(*sizes), Dictionary.sized_for, self._lesson, steps=60)
 
-    def _lesson(self, paths: Sequence[Path], seed: int, _device: torch.device) -> Lesson:
-        pictures = Pictures.read(paths, self.channels)
+    def _lesson(self, material: Material) -> Lesson:
+        pictures = Pictures.of(material.scenes, self.channels)
 
         def lesson(dictionary: Dictionary, step: int) -> tuple[None, float]:
             size = dictionary.side**2 * self.channels
             count = min(PATCHES, 2**24 // size)
-            patches = pictures.patches(np.random.default_rng([seed, step]), count, dictionary.side)
+            patches = pictures.patches(material.rng(step), count, dictionary.side)
             signals = padded((patches - patches.mean(1, keepdim=True)).numpy())
             errors = np.full(count, size * _ERROR**2, np.float32)
             error = dictionary.learn(signals, self.sparsity, errors, None, self.incoherence)

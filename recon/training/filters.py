@@ -1,17 +1,13 @@
 """Learn convolutional filters in mini-batches, through the steps that denoise with them."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
-import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.sparse.learned import Denoiser
-from snapcube.recon.training.loop import Course, Lesson, log_error
+from snapcube.recon.training.course import Course, Lesson, Material, log_error
 from snapcube.recon.training.pictures import Pictures
 
 BATCH, SIDE = 4, 48
@@ -27,11 +23,11 @@ class Options(Settings):
         return Course(lambda: Denoiser(*sizes), Denoiser.sized_for, _lesson, 2400, 1.2e-2)
 
 
-def _lesson(paths: Sequence[Path], seed: int, _device: torch.device) -> Lesson:
-    pictures, inner = Pictures.read(paths), (..., slice(6, -6), slice(6, -6))
+def _lesson(material: Material) -> Lesson:
+    pictures, inner = Pictures.of(material.scenes), (..., slice(6, -6), slice(6, -6))
 
     def lesson(model: Denoiser, step: int) -> tuple[Tensor, float]:
-        batch = pictures.noisy(np.random.default_rng([seed, step]), BATCH, SIDE)
+        batch = pictures.noisy(material.rng(step), BATCH, SIDE)
         clean, noisy, sigma = (each[:, 0] for each in batch)
         noisy, sigma = clean.lerp(noisy, _QUIETER), _QUIETER * sigma
         return log_error((noisy - sigma * model(noisy / sigma))[inner], clean[inner])

@@ -1,116 +1,144 @@
-"""The training loop that every learned model shares, with checkpoints and resume."""
+"""The training loop that every learned model shares: its schedule, validation and checkpoints."""
 
-import hashlib
+import copy
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from snapcube.cubes.errors import InputError, WorkError, reading
-from snapcube.cubes.output import check_writable, staged
-from snapcube.recon.networks.weights import State, load_network, on_device, save_network
+from snapcube.cubes.output import staged
+from snapcube.recon.training.course import Course, Lesson, Material
 from snapcube.recon.training.optimiser import optimisers
 
 CHECKPOINT_SECONDS = 60
-
-# From a network and a step's number, to the loss of that step's batch and its score in dB.
-# A lesson that has changed the weights by itself gives no loss.
-Lesson = Callable[[Any, int], tuple[Tensor | None, float]]
+_VALIDATIONS, _MOST_VALIDATION_BATCHES = 10, 48
+_MOST_SKIPPED = 5  # steps in a row whose gradient is not finite
+_MOST_BATCHES, _MEMORY_SHARE = 64, 0.5  # on a GPU
 
 
 @dataclass(frozen=True)
-class Course:
-    """What one model needs in order to be trained."""
+class Schedule:
+    """The run ends with its ``steps`` or its ``seconds``, whichever are used up first."""
 
-    new: Callable[[], nn.Module]
-    sized_for: Callable[[State], nn.Module]
-    lesson: Callable[[Sequence[Path], int, torch.device], Lesson]  # takes the scenes and a seed
-    steps: int
-    learning_rate: float = 0.0
+    steps: float
+    seconds: float
+    peak_rate: float
+
+    def share(self, steps: int, seconds: float) -> float:
+        return max(steps / self.steps, seconds / self.seconds)
+
+    def rate(self, steps: int, seconds: float) -> float:
+        """A short warm-up, a plateau, and a straight fall to zero."""
+        warm = (steps + 1) / min(100, self.steps)
+        return self.peak_rate * min(warm, 1, (1 - self.share(steps, seconds)) / 0.7)
 
 
-def train(
+@dataclass
+class History:
+    """How far a run has come. ``scores`` holds each validation's step, and its score in dB."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    batches: int = 1
+    scores: list[tuple[int, float]] = field(default_factory=list)
+    best: dict[str, Any] | None = None  # the weights of the highest score
+
+
+def run(
     course: Course,
-    scenes: Sequence[Path],
-    output: Path,
-    *,
-    steps: int,
-    start: Path | None,
-    seed: int,
-    device: torch.device,
-    progress: Callable[[int, float], None],
-    options: str = "",
-) -> nn.Module:
-    """Train from scratch, or fine-tune ``start`` at a tenth of the rate, and write the weights.
+    model: nn.Module,
+    material: Material,
+    validation: Material | None,
+    schedule: Schedule,
+    checkpoint: Path,
+    record: dict[str, str],
+    progress: Callable[[History, float], None],
+) -> History:
+    """Train ``model``, and leave it with the weights that did best on any ``validation``.
 
-    A checkpoint lies beside the output until the end, and the same call resumes from it. Each
-    step seeds its own batch, so a resumed run equals an unbroken one.
+    A ``checkpoint`` is resumed if it has this ``record``. ``progress`` gets each batch's score.
     """
-    if output.suffix != ".safetensors" or output.exists():
-        raise InputError(f"{output}: the output must be a new .safetensors file. Name one.")
-    check_writable(output)
-    torch.manual_seed(seed)
-    network = load_network(course.sized_for, start) if start else course.new()
-    on_device(network, device)
-    names = "\n".join(f"{scene.parent.name}/{scene.name}" for scene in scenes)
-    record = {
-        "model": type(network).__name__,
-        "scenes": f"{len(scenes)}, names {hashlib.sha256(names.encode()).hexdigest()[:12]}",
-        "start": start.name if start else "scratch",
-        "steps": str(steps),
-        "seed": str(seed),
-    } | ({"options": options} if options else {})
-    updaters = optimisers(network)
-    parts: list[nn.Module | torch.optim.Optimizer] = [network, *updaters]
-    checkpoint = output.with_suffix(".checkpoint")
-    done = _resume(checkpoint, record, parts) if checkpoint.exists() else 0
-    lesson, saved = course.lesson(scenes, seed, device), time.monotonic()
-    peak_rate = course.learning_rate * (0.1 if start else 1)
+    updaters = optimisers(model)
+    parts: list[nn.Module | torch.optim.Optimizer] = [model, *updaters]
+    if checkpoint.exists():
+        history = _resume(checkpoint, record, parts)
+    else:
+        history = History(batches=_batches(course, model, material))
+    lesson, saved = course.lesson(replace(material, batches=history.batches)), time.monotonic()
+    exam = validation and course.lesson(validation)
+    # A short run spends no more on validation than on itself.
+    length = min(_MOST_VALIDATION_BATCHES, schedule.steps, schedule.seconds / 25)
 
-    for step in range(done, steps):
-        loss, psnr = lesson(network, step)
+    def validate_if_due(share: float) -> None:
+        if exam and share * _VALIDATIONS >= len(history.scores):
+            _validate(exam, math.ceil(length), model, history)
+
+    skipped = 0
+    while (share := schedule.share(history.steps, history.seconds)) < 1:
+        began = time.monotonic()
+        validate_if_due(share)
+        loss, score = lesson(model, history.steps)
         if loss is not None:
-            network.zero_grad()
+            model.zero_grad()
             loss.backward()
-            if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
-                raise WorkError(f"training diverged at step {step + 1}. Try another --seed.")
-            for updater in updaters:
-                updater.param_groups[0]["lr"] = peak_rate * _rate(step, steps)
+            finite = bool(nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite())
+            if (skipped := 0 if finite else skipped + 1) > _MOST_SKIPPED:
+                raise WorkError(f"training diverged at step {history.steps + 1}. Lower --rate.")
+            for updater in updaters if finite else ():
+                updater.param_groups[0]["lr"] = schedule.rate(history.steps, history.seconds)
                 updater.step()
+        history.steps += 1
+        history.seconds += time.monotonic() - began
         if time.monotonic() - saved >= CHECKPOINT_SECONDS:
             states = [part.state_dict() for part in parts]
             with staged(checkpoint) as scratch:
-                torch.save({"record": record, "done": step + 1, "states": states}, scratch)
+                torch.save(
+                    {"record": record, "history": asdict(history), "states": states}, scratch
+                )
             saved = time.monotonic()
-        progress(step + 1, psnr)
-    save_network(network, output, record)
-    checkpoint.unlink(missing_ok=True)
-    return network
+        progress(history, score)
+    validate_if_due(1)
+    if history.best:
+        model.load_state_dict(history.best)
+    return history
 
 
-def log_error(estimate: Tensor, truth: Tensor, floor: float = 1e-4) -> tuple[Tensor, float]:
-    """A loss that follows the mean PSNR of a batch, and that PSNR.
-
-    The floor keeps blank patches, whose PSNR has no limit, from taking over.
-    """
-    error = (estimate - truth).square().flatten(1).mean(1)
-    loss = (error + floor).log().mean()
-    return loss, float(-10 * (error.detach() + 1e-6).log10().mean())
+def batches_that_fit(taken_bytes: int, free_bytes: int) -> int:
+    """Of a batch that took so much. Some steps have more frames or bands than the one measured."""
+    return max(1, min(_MOST_BATCHES, int(_MEMORY_SHARE * free_bytes / max(taken_bytes, 1))))
 
 
-def _rate(step: int, steps: int) -> float:
-    """A short warm-up, a plateau, and a straight fall to zero."""
-    return min((step + 1) / min(100, steps), 1, (steps - step) / (0.7 * steps))
+def _batches(course: Course, model: nn.Module, material: Material) -> int:
+    """On a GPU, as many of the usual batches as fill its memory."""
+    if material.device.type != "cuda" or not course.network:
+        return 1
+    torch.cuda.reset_peak_memory_stats(material.device)
+    before = torch.cuda.memory_allocated(material.device)
+    loss, _ = course.lesson(material)(model, 0)
+    assert loss is not None
+    loss.backward()
+    taken = torch.cuda.max_memory_allocated(material.device) - before
+    return batches_that_fit(taken, torch.cuda.mem_get_info(material.device)[0])
+
+
+def _validate(exam: Lesson, batches: int, model: nn.Module, history: History) -> None:
+    with torch.no_grad():
+        score = sum(exam(model, batch)[1] for batch in range(batches)) / batches
+    if score > max((earlier for _, earlier in history.scores), default=-math.inf):
+        history.best = copy.deepcopy(model.state_dict())
+    history.scores.append((history.steps, score))
 
 
 def _resume(
     path: Path, record: dict[str, str], parts: Sequence[nn.Module | torch.optim.Optimizer]
-) -> int:
+) -> History:
     with reading(path, "a checkpoint"):
         saved = torch.load(path, map_location="cpu", weights_only=True)
         if saved["record"] != record:
@@ -120,4 +148,4 @@ def _resume(
             )
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
-        return int(saved["done"])
+        return History(**saved["history"])

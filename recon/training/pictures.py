@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.cubes.errors import InputError
-from snapcube.recon.training.scenes import grey, patch, read_scene
+from snapcube.recon.training.scenes import Scene, grey, patch
 
 MOST_SIGMA = 100 / 255
 
@@ -19,22 +18,25 @@ MOST_SIGMA = 100 / 255
 class Pictures:
     """``(channel, y, x)`` pictures. With one channel, each plane of a cube is a picture."""
 
-    pictures: list[Tensor]
+    pictures: list[tuple[Scene, int | None]]  # with the plane, or None for the whole scene
 
     @classmethod
-    def read(cls, paths: Sequence[Path], channels: int = 1) -> "Pictures":
+    def of(cls, scenes: Sequence[Scene], channels: int = 1) -> "Pictures":
         if channels == 1:
-            return cls([plane[None] for path in paths for plane in grey(read_scene(path))])
-        found = [scene for scene in map(read_scene, paths) if len(scene) == channels]
-        if not found:
+            counts = ((scene, 1 if len(scene) == 3 else len(scene)) for scene in scenes)
+            return cls([(scene, plane) for scene, count in counts for plane in range(count)])
+        if not (found := [scene for scene in scenes if len(scene) == channels]):
             raise InputError(f"no scene has {channels} planes. Add some, or set other channels.")
-        return cls(found)
+        return cls([(scene, None) for scene in found])
 
     def crops(self, rng: np.random.Generator, count: int, side: int) -> Tensor:
-        chosen = rng.integers(len(self.pictures), size=count)
-        return torch.stack(
-            [patch(self.pictures[i], side, side, rng, rng.choice([1, 1, 1.3])) for i in chosen]
-        )
+        crops = []
+        for index in rng.integers(len(self.pictures), size=count):
+            scene, plane = self.pictures[index]
+            values = scene.values if plane is None or len(scene) == 3 else scene.values[plane, None]
+            crop = patch(values, side, side, rng, rng.choice([1, 1, 1.3]))
+            crops.append(crop if plane is None else grey(crop))
+        return torch.stack(crops)
 
     def patches(self, rng: np.random.Generator, count: int, side: int) -> Tensor:
         """``(count, value)``, with the channels running fastest, as on a ``Canvas``."""

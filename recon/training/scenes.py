@@ -1,6 +1,9 @@
-"""Find and read training scenes, and cut random patches from them."""
+"""Find training scenes, read them when they are needed, and cut random patches from them."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +11,62 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.cubes.errors import InputError
-from snapcube.cubes.files import READERS
+from snapcube.cubes.axes import plane_dims
+from snapcube.cubes.errors import InputError, reading
+from snapcube.cubes.files import READERS, pick, read_variables
 from snapcube.cubes.formats.pictures import pictures_in
 from snapcube.cubes.formats.stores import is_store
-from snapcube.cubes.labelled import open_cube
+from snapcube.cubes.labelled import CUBE_NAMES, open_cube
 from snapcube.cubes.locations import by_number
 
-_LUMA = torch.tensor([0.299, 0.587, 0.114])
+KEPT_BYTES = 2 * 2**30  # of the scenes that were used last
+_LUMA = (0.299, 0.587, 0.114)
 
 
-def list_scenes(folders: Sequence[Path]) -> list[Path]:
+class _Kept:
+    """The scenes that one training run has in memory."""
+
+    def __init__(self) -> None:
+        self.scenes: OrderedDict[Scene, Tensor] = OrderedDict()
+        self.bytes, self.lock = 0, threading.Lock()
+
+    def get(self, scene: "Scene") -> Tensor:
+        with self.lock:
+            if scene not in self.scenes:
+                self.scenes[scene] = _read(scene)
+                self.bytes += self.scenes[scene].nbytes
+            self.scenes.move_to_end(scene)
+            while self.bytes > KEPT_BYTES and len(self.scenes) > 1:
+                self.bytes -= self.scenes.popitem(last=False)[1].nbytes
+            return self.scenes[scene]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Some ``planes`` of a file, or of a folder of pictures. Its length counts them."""
+
+    path: Path
+    planes: range
+    _kept: _Kept
+
+    def __len__(self) -> int:
+        return len(self.planes)
+
+    @property
+    def values(self) -> Tensor:
+        """``(plane, y, x)`` with its brightest value at one. A folder's colour frames turn grey."""
+        return self._kept.get(self)
+
+    def runs(self, most: int) -> list["Scene"]:
+        """Even parts of a video that are short enough to read at once."""
+        count = -(-len(self) // most)
+        edges = [len(self) * part // count for part in range(count + 1)]
+        return [replace(self, planes=self.planes[edges[n] : edges[n + 1]]) for n in range(count)]
+
+
+def list_scenes(folders: Sequence[Path]) -> list[Scene]:
     """The scenes in these folders. Each file is one, and so is each store or folder of planes."""
-    scenes = []
+    scenes, kept = [], _Kept()
     for folder in folders:
         entries = sorted(folder.iterdir(), key=by_number) if folder.is_dir() else []
         found = [
@@ -34,27 +80,36 @@ def list_scenes(folders: Sequence[Path]) -> list[Path]:
                 f"{folder}: is not a folder of scenes. Give a folder that holds pictures, cube "
                 "files, or folders of planes."
             )
-        scenes += found
+        scenes += [Scene(path, range(_plane_count(path)), kept) for path in found]
     return scenes
 
 
-def read_scene(path: Path) -> Tensor:
-    """``(plane, y, x)`` with its brightest value at one. A folder's colour frames turn grey."""
+def _plane_count(path: Path) -> int:
     if _is_stack(path):
-        planes = [grey(_values(picture)) for picture in pictures_in(path)]
+        return len(pictures_in(path))
+    with reading(path, "a scene"):
+        array = pick(read_variables(path), None, CUBE_NAMES, (3, 2))
+        named = [array.sizes[dim] for dim in plane_dims(array)]
+        return 1 if array.ndim == 2 else named[0] if named else len(open_cube(path))
+
+
+def _read(scene: Scene) -> Tensor:
+    path, span = scene.path, slice(scene.planes.start, scene.planes.stop)
+    if _is_stack(path):
+        planes = [grey(_values(picture)) for picture in pictures_in(path)[span]]
         if len({plane.shape for plane in planes}) > 1:
             raise InputError(f"{path}: its pictures differ in size. Move out the odd ones.")
-        scene = torch.cat(planes)
+        values = torch.cat(planes)
     else:
-        scene = _values(path)
-    if not scene.isfinite().all() or scene.max() <= 0:
-        raise InputError(f"{path}: is blank, or has NaN or infinite values. Move it out.")
-    return (scene / scene.max()).half()
+        values = _values(path, span)
+    if not values.isfinite().all():
+        raise InputError(f"{path}: has NaN or infinite values. Move it out.")
+    return (values / (values.max() if values.max() > 0 else 1)).half()
 
 
 def grey(scene: Tensor) -> Tensor:
     """The luminance of a colour picture, as one plane. Other scenes stay as they are."""
-    return torch.tensordot(_LUMA.to(scene), scene, 1)[None] if len(scene) == 3 else scene
+    return torch.tensordot(scene.new_tensor(_LUMA), scene, 1)[None] if len(scene) == 3 else scene
 
 
 def patch(
@@ -79,5 +134,5 @@ def _is_stack(path: Path) -> bool:
     return path.is_dir() and bool(pictures_in(path))
 
 
-def _values(path: Path) -> Tensor:
-    return torch.from_numpy(np.array(open_cube(path), np.float32))
+def _values(path: Path, planes: slice = slice(None)) -> Tensor:
+    return torch.from_numpy(np.array(open_cube(path)[planes], np.float32))

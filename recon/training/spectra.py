@@ -14,16 +14,16 @@ from torch.nn import functional
 
 from snapcube.cubes.errors import InputError
 from snapcube.recon.training.captures import log_uniform, normal
-from snapcube.recon.training.scenes import grey, patch
+from snapcube.recon.training.scenes import Scene, grey, patch
 
 LEAST_BANDS = 4  # a scene with fewer planes is a picture
 
 
 @dataclass(frozen=True)
 class Stock:
-    cubes: Sequence[Tensor]
+    cubes: Sequence[Scene]
     spans: Sequence[tuple[float, float]]  # each cube's first and last wavelength
-    pictures: Sequence[Tensor]
+    pictures: Sequence[Scene]
 
     def __post_init__(self) -> None:
         if not self.cubes:
@@ -32,16 +32,19 @@ class Stock:
             )
 
     def scene(
-        self, rng: np.random.Generator, bands: int, size: tuple[int, int]
+        self, rng: np.random.Generator, bands: int, size: tuple[int, int], nm: Sequence[float] = ()
     ) -> tuple[Tensor, tuple[float, float]]:
-        """A cube, and the wavelengths that it spans."""
+        """A cube, and the wavelengths that it spans, which are ``nm`` if those are given."""
         index, kind = int(rng.integers(len(self.cubes))), rng.random()
         span = first, last = self.spans[index]
         low, high = (0, 1) if rng.random() < 0.45 else (rng.uniform(0, 0.25), rng.uniform(0.75, 1))
         places = low + (high - low) * _uneven(rng, bands)
         span = first + low * (last - first), first + high * (last - first)
+        if nm:  # bands that the cube lacks are stretched to lie within it
+            first, last = min(first, *nm), max(last, *nm)
+            places = (torch.tensor(nm, dtype=torch.float32) - first) / (last - first)
         if kind < 0.36:
-            cube = _at(self._lit_patch(rng, self.cubes[index], size), places)
+            cube = _at(self._lit_patch(rng, self.cubes[index].values, size), places)
         else:
             alike = [
                 cube
@@ -62,7 +65,8 @@ class Stock:
         ).exp()
         cube = cube * tilt[:, None, None]
         cube = cube / (cube.mean(0).flatten().quantile(0.999) + 1e-3) * log_uniform(rng, 0.35, 1.1)
-        return cube + normal(rng, *cube.shape) * 0.002 * rng.random(), span
+        cube = cube + normal(rng, *cube.shape) * 0.002 * rng.random()
+        return cube, (nm[0], nm[-1]) if nm else span
 
     def _lit_patch(self, rng: np.random.Generator, cube: Tensor, size: tuple[int, int]) -> Tensor:
         """The busier of two patches, since much of a studio scene is black."""
@@ -71,7 +75,7 @@ class Stock:
 
     def _picture(self, rng: np.random.Generator, size: tuple[int, int], colour: bool) -> Tensor:
         stock = [each for each in self.pictures if len(each) == 3] if colour else self.pictures
-        source = (stock or self.cubes)[int(rng.integers(len(stock or self.cubes)))]
+        source = (stock or self.cubes)[int(rng.integers(len(stock or self.cubes)))].values
         source = source[:: max(1, len(source) // 3)][:3]
         return patch(source, *size, rng, rng.uniform(1, 2.5)) ** rng.uniform(1, 2.2)
 
@@ -116,9 +120,9 @@ def _at(values: Tensor, places: Tensor) -> Tensor:
     return torch.tensordot((1 - distances).clamp(min=0), values, 1)  # type: ignore[no-any-return]
 
 
-def _spectrum(rng: np.random.Generator, cubes: Sequence[Tensor]) -> Tensor:
+def _spectrum(rng: np.random.Generator, cubes: Sequence[Scene]) -> Tensor:
     """The spectrum of a colourful spot, made paler or deeper, and at times put through a dye."""
-    cube = cubes[int(rng.integers(len(cubes)))]
+    cube = cubes[int(rng.integers(len(cubes)))].values
     tops, lefts = (rng.integers(side, size=12) for side in cube.shape[1:])
     spots = cube[:, tops, lefts].float()
     spectrum: Tensor = (spots[:, spots.std(0).argmax()] + 0.004) ** log_uniform(rng, 0.6, 1.5)

@@ -1,6 +1,6 @@
 """Teach the spectral network to improve on what the recipe ``fast`` gives."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,12 +15,19 @@ from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNet
 from snapcube.recon.recipe import load_recipe
 from snapcube.recon.stages import run_stages
 from snapcube.recon.statistics import noise_and_dark
-from snapcube.recon.training.captures import flawed_capture, log_uniform, random_masks
-from snapcube.recon.training.loop import Course, Lesson, log_error
-from snapcube.recon.training.scenes import read_scene
+from snapcube.recon.training.captures import (
+    flawed_capture,
+    log_uniform,
+    random_masks,
+    rig_capture,
+    rig_window,
+)
+from snapcube.recon.training.course import Course, Lesson, Material, log_error
 from snapcube.recon.training.spectra import LEAST_BANDS, Stock
 from snapcube.sim.folded import expand
 from snapcube.sim.geometry import Geometry
+from snapcube.sim.instrument import Instrument
+from snapcube.sim.operator import CodedSum
 
 SIZE = (48, 144)  # well wider than a single disperser's spread
 BATCH = 4
@@ -29,20 +36,22 @@ RECENT = 256
 BAND_COUNTS = (3, 6, 8, 12, 16, 20, 24, 28, 28, 28, 28, 28, 31, 31, 31, 31, 31, 32, 40, MOST_BANDS)
 VISIBLE = (400.0, 700.0)  # the span of a scene that states no wavelengths
 
+_Capture = tuple[Tensor, tuple[float, float], DataTerm[CodedSum]]  # the truth, its span, the data
 
-def _lesson(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
-    scenes = {path: read_scene(path) for path in paths}
-    cubes = {path: scene for path, scene in scenes.items() if len(scene) >= LEAST_BANDS}
-    pictures = [scene for path, scene in scenes.items() if path not in cubes]
-    stock = Stock(list(cubes.values()), [_span(path) for path in cubes], pictures)
+
+def _lesson(material: Material) -> Lesson:
+    cubes = [scene for scene in material.scenes if len(scene) >= LEAST_BANDS]
+    pictures = [scene for scene in material.scenes if len(scene) < LEAST_BANDS]
+    stock = Stock(cubes, [_span(scene.path) for scene in cubes], pictures)
 
     @lru_cache(maxsize=2 * RECENT)
     def example(number: int) -> tuple[Refinement, Tensor]:
-        return _example(stock, np.random.default_rng([seed, number, 1]), device)
+        return _example(stock, material.rng(number, 1), material)
 
     def lesson(network: SpectralNetwork, step: int) -> tuple[Tensor, float]:
-        rng = np.random.default_rng([seed, step])
-        chosen = [example(int(n)) for n in rng.integers(max(0, step - RECENT), step + BATCH, BATCH)]
+        count = BATCH * material.batches
+        numbers = material.rng(step).integers(max(0, step - RECENT), step + BATCH, count)
+        chosen = [example(int(n)) for n in ([step] if material.validating else numbers)]
         changes = network([capture for capture, _ in chosen])
         scores = [
             log_error(expand(capture.basis, change), error, floor=3e-5)
@@ -57,9 +66,23 @@ def _lesson(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
 
 
 def _example(
-    stock: Stock, rng: np.random.Generator, device: torch.device
+    stock: Stock, rng: np.random.Generator, material: Material
 ) -> tuple[Refinement, Tensor]:
     """A capture with its first estimate, and that estimate's error."""
+    rig, device = material.instrument, material.device
+    truth, span, data = _of_rig(stock, rng, rig) if rig else _of_any_rig(stock, rng)
+    operator = data.operator
+    noise = noise_and_dark(operator, data.snapshot.numpy(), data.seen.numpy() > 0)[0]
+    noise *= (
+        log_uniform(rng, 0.6, 1.1) / float(data.mean_gram) ** 0.5
+    )  # a patch has few quiet parts
+    data = DataTerm(operator, data.snapshot, data.seen, noise)
+    kind = "sd-cassi" if operator.is_sheared else "dd-cassi"
+    estimate = run_stages(data, load_recipe("fast"), Driver(data.size), kind).cube()
+    return Refinement.of(data.to(device), estimate.to(device), span), (truth - estimate).to(device)
+
+
+def _of_any_rig(stock: Stock, rng: np.random.Generator) -> _Capture:
     bands, sheared = int(rng.choice(BAND_COUNTS)), bool(rng.random() < 0.38)
     truth, span = stock.scene(rng, bands, SIZE)
     measured = rng.random() < (0.65 if sheared else 0.12)
@@ -71,15 +94,26 @@ def _example(
         )
     masks = random_masks(rng, 1 if geometry.step else bands, *geometry.mask_size(SIZE), measured)
     operator = geometry.operator(masks[0] if geometry.step else masks)
-    data = flawed_capture(rng, operator, truth, rough=rng.random() < (0.5 if measured else 0.12))
-    noise = noise_and_dark(operator, data.snapshot.numpy(), data.seen.numpy() > 0)[0]
-    noise *= (
-        log_uniform(rng, 0.6, 1.1) / float(data.mean_gram) ** 0.5
-    )  # a patch has few quiet parts
-    data = DataTerm(operator, data.snapshot, data.seen, noise)
-    kind = "sd-cassi" if sheared else "dd-cassi"
-    estimate = run_stages(data, load_recipe("fast"), Driver(data.size), kind).cube()
-    return Refinement.of(data.to(device), estimate.to(device), span), (truth - estimate).to(device)
+    rough = rng.random() < (0.5 if measured else 0.12)
+    return truth, span, flawed_capture(rng, operator, truth, rough)
+
+
+def _of_rig(stock: Stock, rng: np.random.Generator, rig: Instrument) -> _Capture:
+    """A window of the rig, turned as reconstruction turns it: the red moves to the right."""
+    geometry, nm = rig.geometry, rig.spec.wavelengths
+    turned = geometry.axis == "y"
+    pixels, operator = rig_window(rng, rig, (SIZE[1], SIZE[0]) if turned else SIZE)
+    truth, span = stock.scene(rng, len(nm), operator.scene_shape, nm)
+    data = rig_capture(rng, rig, pixels, operator, truth.contiguous())
+    mirrored = geometry.shears and (geometry.step < 0) == (span[0] <= span[1])
+
+    def viewed(values: Tensor) -> Tensor:
+        return (values.mT if turned else values).flip([-1] * mirrored).contiguous()
+
+    offsets = geometry.offsets.max() - geometry.offsets if mirrored else geometry.offsets
+    along_x = replace(geometry, axis="x", uneven=tuple(offsets.tolist()))
+    operator = along_x.operator(viewed(operator.codes))
+    return viewed(truth), span, DataTerm(operator, viewed(data.snapshot), viewed(data.seen))
 
 
 def _span(path: Path) -> tuple[float, float]:
@@ -92,5 +126,11 @@ def _span(path: Path) -> tuple[float, float]:
 
 
 COURSE = Course(
-    SpectralNetwork.untrained, SpectralNetwork.sized_for, _lesson, steps=14000, learning_rate=1.3e-3
+    SpectralNetwork.untrained,
+    SpectralNetwork.sized_for,
+    _lesson,
+    steps=14000,
+    learning_rate=1.3e-3,
+    network=True,
+    kinds=("sd-cassi", "dd-cassi"),
 )

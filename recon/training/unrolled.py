@@ -1,17 +1,14 @@
 """Teach LISTA and ACSC to remove Gaussian noise."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.networks.unrolled import Acsc, Lista
-from snapcube.recon.training.loop import Course, Lesson, log_error
+from snapcube.recon.training.course import Course, Lesson, Material, log_error
 from snapcube.recon.training.pictures import Pictures, ms_ssim
 
 BATCH, SIDE = 8, 64
@@ -38,12 +35,12 @@ class ListaOptions(AcscOptions):
         return Course(lambda: Lista(*sizes), Lista.sized_for, _patches, 4000, learning_rate=3e-3)
 
 
-def _images(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
-    pictures = Pictures.read(paths)
+def _images(material: Material) -> Lesson:
+    pictures = Pictures.of(material.scenes)
 
     def lesson(network: Acsc, step: int) -> tuple[Tensor, float]:
-        batch = pictures.noisy(np.random.default_rng([seed, step]), BATCH, SIDE)
-        clean, noisy, sigma = (each.to(device) for each in batch)
+        batch = pictures.noisy(material.rng(step), BATCH, SIDE)
+        clean, noisy, sigma = (each.to(material.device) for each in batch)
         estimate = network(noisy, sigma)
         error = (estimate - clean).abs().mean((1, 2, 3))
         error = error + _STRUCTURE * (1 - ms_ssim(estimate, clean))
@@ -53,16 +50,17 @@ def _images(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
     return lesson
 
 
-def _patches(paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
-    pictures = Pictures.read(paths)
+def _patches(material: Material) -> Lesson:
+    pictures = Pictures.of(material.scenes)
 
     def lesson(network: Lista, step: int) -> tuple[Tensor, float]:
         side = network.atoms.shape[-1]
-        batch = pictures.noisy(np.random.default_rng([seed, step]), 2 * BATCH, 8 * side)
+        batch = pictures.noisy(material.rng(step), 2 * BATCH, 8 * side)
         clean, noisy = (
-            torch.nn.functional.unfold(each, side, stride=side).mT.to(device) for each in batch[:2]
+            torch.nn.functional.unfold(each, side, stride=side).mT.to(material.device)
+            for each in batch[:2]
         )
-        sigma = batch[2].to(device).view(-1, 1).repeat_interleave(clean.shape[1], 0)
+        sigma = batch[2].to(material.device).view(-1, 1).repeat_interleave(clean.shape[1], 0)
         mean = noisy.mean(2, keepdim=True)
         return log_error(network((noisy - mean).flatten(0, 1), sigma).view_as(clean) + mean, clean)
 

@@ -1,7 +1,6 @@
 """Teach the upscaler: all its filters by gradients, then each scale's map and large filters."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch.nn import functional
 
 from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.sparse.learned import SCALES, Upscaler
-from snapcube.recon.training.loop import Course, Lesson, log_error
+from snapcube.recon.training.course import Course, Lesson, Material, log_error
 from snapcube.recon.training.pictures import Pictures
 from snapcube.sim.filtering import enlarged, shrunk
 
@@ -30,17 +29,17 @@ class Options(Settings):
         sizes, steps = (self.atoms, self.patch), self.filter_steps + len(SCALES)
         return Course(lambda: Upscaler(*sizes), Upscaler.sized_for, self._lesson, steps, 5e-3)
 
-    def _lesson(self, paths: Sequence[Path], seed: int, device: torch.device) -> Lesson:
-        pictures = Pictures.read(paths)
+    def _lesson(self, material: Material) -> Lesson:
+        pictures = Pictures.of(material.scenes)
 
         def batch(rng: np.random.Generator, scale: int) -> tuple[Tensor, Tensor]:
             """Small pictures, and the phases of what their bicubic enlargements lack."""
-            truth = pictures.crops(rng, BATCH, SIDE * scale).to(device)
+            truth = pictures.crops(rng, BATCH, SIDE * scale).to(material.device)
             small = shrunk(truth, scale)
             return small, functional.pixel_unshuffle(truth - enlarged(small, scale), scale)[_INNER]
 
         def lesson(model: Upscaler, step: int) -> tuple[Tensor | None, float]:
-            rng, scale = np.random.default_rng([seed, step]), SCALES[step % len(SCALES)]
+            rng, scale = material.rng(step), SCALES[step % len(SCALES)]
             if step < self.filter_steps:
                 small, lacking = batch(rng, scale)
                 return log_error(model(small, scale)[_INNER], lacking, 3e-4)

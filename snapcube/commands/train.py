@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from snapcube.commands.options import Device, Seed, pairs
 from snapcube.commands.progress import progress_bar
@@ -26,56 +26,61 @@ def train(
     model: Annotated[Model, Argument(help="The model to train.")],
     folders: Annotated[list[Path], Argument(help="Folders of scenes.")],
     output: Annotated[Path, Option("--output", "-o", help="A new .safetensors file.")],
-    steps: Annotated[
-        int | None, Option(min=1, help="By default, as for the bundled weights.")
+    instrument: Annotated[
+        str | None, Option("--instrument", "-i", help="Fine-tune for this rig alone.")
     ] = None,
+    validation: Annotated[
+        list[Path] | None,
+        Option(metavar="FOLDER", help="Scenes to score on. By default one in 20 is held out."),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="By default, the model's usual number.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="Train for this long instead.")] = None,
     start: Annotated[
         str | None, Option("--from", help="Weights to fine-tune: a file, or 'bundled'.")
     ] = None,
+    rate: Annotated[
+        float | None, Option(help="The highest learning rate, in place of the model's own.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
-        Option(
-            "--set", metavar="KEY=VALUE", help="An option of a sparse model, such as atoms=128."
-        ),
+        Option("--set", metavar="KEY=VALUE", help="A size of the model, such as atoms=128."),
     ] = None,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
     """Train or fine-tune a model. The same command resumes a stopped run.
 
-    A sparse model's atoms are drawn in a .png file beside the output.
+    A network keeps the weights that do best on held-out scenes. A sparse model's atoms are drawn
+    in a .png file beside the output.
     """
-    from snapcube.cubes.output import check_new_file
-    from snapcube.recon.devices import find_device
-    from snapcube.recon.networks.weights import bundled
-    from snapcube.recon.training import loop
-    from snapcube.recon.training.models import course_for
-    from snapcube.recon.training.scenes import list_scenes
+    from snapcube.pipelines import training
 
-    course, picture = course_for(model, pairs(settings, "--set")), output.with_suffix(".png")
-    if model not in (Model.FFDNET, Model.VIDEO, Model.SPECTRAL):
-        check_new_file(picture, [".png"], overwrite=False)
-    steps = steps or course.steps
-    recent: list[float] = []
-    with progress_bar(f"Training {model}") as show:
-
-        def progress(done: int, psnr: float) -> None:
-            recent[:] = [*recent[-min(199, 1 + steps // 10) :], psnr]
-            show(done, steps, f"{sum(recent) / len(recent):.2f} dB")
-
-        trained = loop.train(
-            course,
-            list_scenes(folders),
-            output,
-            steps=steps,
-            start=bundled(model) if start == "bundled" else Path(start) if start else None,
-            seed=seed,
-            device=find_device(device),
-            progress=progress,
-            options=" ".join(settings or []),
+    try:
+        with progress_bar(f"Training {model}") as show:
+            done = training.train(
+                model,
+                folders,
+                output,
+                instrument=instrument,
+                validation=validation or (),
+                start=start,
+                steps=steps,
+                minutes=minutes,
+                rate=rate,
+                options=pairs(settings, "--set"),
+                seed=seed,
+                device=device,
+                progress=lambda share, remark: show(int(100 * share), 100, remark),
+            )
+    except KeyboardInterrupt:
+        say("Stopped. Run the same command to resume.")
+        raise Exit(130) from None
+    if done.scores:
+        best = max(done.scores, key=done.scores.__getitem__)
+        say(
+            f"Held-out scenes: {done.scores[0]:.2f} dB at the start. Kept the weights of step "
+            f"{best} of {done.steps}, with {done.scores[best]:.2f} dB."
         )
-    if (atoms := getattr(trained, "atoms", None)) is not None:
-        from snapcube.pipelines.drawing import atoms_figure, write_figure
-
-        write_figure(atoms_figure(atoms.detach().cpu().numpy()), picture)
-        say(f"Wrote {output} and {picture}.")
+    say(f"Wrote {' and '.join(map(str, done.outputs))}.")

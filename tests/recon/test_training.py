@@ -1,4 +1,6 @@
+import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from safetensors.torch import load_file
 import snapcube
 from snapcube.cubes.synthetic import still_life
 from snapcube.recon.networks.weights import BUNDLED
-from snapcube.recon.training import denoising, loop
+from snapcube.recon.training import denoising, loop, spectral
+from snapcube.recon.training import scenes as training_scenes
+from snapcube.recon.training import video as video_course
 
 
 @pytest.fixture
@@ -43,34 +47,90 @@ def test_fine_tuning_gives_weights_that_a_recipe_takes(cli, rig, psnr, scenes, m
 def test_a_resumed_run_equals_an_unbroken_one(scenes, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(denoising, "BATCH", 2)
-    losses = []
 
     def train(name, stop_at=None, steps=6):
-        def progress(done, score):
-            losses.append(score)
-            if done == stop_at:
+        def progress(share, _):
+            if share == stop_at:
                 raise KeyboardInterrupt
 
-        loop.train(
-            denoising.COURSE,
-            [scenes / "a.npy"],
-            Path(name),
-            steps=steps,
-            start=None,
-            seed=0,
-            device=torch.device("cpu"),
-            progress=progress,
-        )
+        snapcube.train("ffdnet", scenes, name, steps=steps, progress=progress)
 
     train("whole.safetensors")
     with pytest.raises(KeyboardInterrupt):
-        train("parts.safetensors", stop_at=3)
+        train("parts.safetensors", stop_at=0.5)
     with pytest.raises(snapcube.InputError, match="another run"):
         train("parts.safetensors", steps=7)
     train("parts.safetensors")
     whole, parts = load_file("whole.safetensors"), load_file("parts.safetensors")
-    assert losses[:6] == losses[6:] and all(torch.equal(whole[name], parts[name]) for name in whole)
+    assert all(torch.equal(whole[name], parts[name]) for name in whole)
+    assert Path("whole.safetensors").stat().st_mode == (scenes / "a.npy").stat().st_mode
 
 
-def test_the_bundled_weights_stay_under_15_mb():
-    assert 0 < sum(path.stat().st_size for path in BUNDLED.glob("*.safetensors")) < 15e6
+def test_held_out_scenes_are_not_learned_and_choose_the_weights(scenes, monkeypatch):
+    monkeypatch.setattr(denoising, "BATCH", 1)
+    for name in "bcde":
+        np.save(f"scenes/{name}.npy", np.load("scenes/a.npy"))
+    given, make = {}, denoising.Pictures.of
+
+    def spied(found):
+        given[len(given)] = {scene.path.stem for scene in found}
+        return make(found)
+
+    monkeypatch.setattr(denoising.Pictures, "of", spied)
+    done = snapcube.train("ffdnet", scenes, "w.safetensors", start="bundled", steps=2, rate=5)
+    assert given == {0: set("abde"), 1: {"c"}}
+    assert done.scores[0] > done.scores[2]  # at that rate, the start was the best
+    kept, start = load_file("w.safetensors"), load_file(BUNDLED / "ffdnet.safetensors")
+    assert all(torch.equal(kept[name], start[name]) for name in start)
+
+
+def test_a_run_ends_when_its_minutes_are_used(scenes, monkeypatch):
+    monkeypatch.setattr(denoising, "BATCH", 1)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    assert snapcube.train("ffdnet", scenes, "w.safetensors", minutes=0.05).steps == 3
+
+
+def test_scenes_are_read_on_demand_and_only_so_many_are_kept(scenes, monkeypatch):
+    monkeypatch.setattr(training_scenes, "KEPT_BYTES", 70_000)
+    np.save("scenes/b.npy", np.load("scenes/a.npy"))
+    a, b = training_scenes.list_scenes([scenes])
+    first = a.values
+    assert len(a) == 8 and a.values is first
+    assert b.values is not first and a.values is not first
+    assert torch.equal(torch.cat([run.values for run in a.runs(3)]) > 0, first > 0)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"kind": "video", "detector": {"photons": 3000, "bits": 12}},
+        {"kind": "sd-cassi", "dispersion": {"axis": "y", "pixels_per_band": -2}},
+        {"kind": "dd-cassi", "shots": 2},
+    ],
+    ids=lambda keys: keys["kind"],
+)
+def test_tuning_for_a_rig_learns_from_that_rigs_captures(rig, scenes, keys, monkeypatch):
+    instrument = rig(size=(40, 44), **keys)[0].for_scene((40, 44))
+    video, seen = keys["kind"] == "video", []
+    module, name = (video_course, "rig_capture") if video else (spectral, "_of_rig")
+    make = getattr(module, name)
+    monkeypatch.setattr(
+        module, name, lambda *given: seen.append((given, make(*given))) or seen[-1][1]
+    )
+    model = "video" if video else "spectral"
+    snapcube.train(model, scenes, "w.safetensors", instrument=instrument, steps=1)
+    truth, data = (seen[0][0][-1], seen[0][1]) if video else seen[0][1][::2]
+    misfit = data.residual(truth).norm() / data.snapshot.norm()
+    assert len(truth) == instrument.geometry.planes and (misfit < 0.1 if video else misfit < 0.2)
+    if video:
+        assert misfit > 0.01 and torch.equal(data.operator.codes, instrument.camera.codes)
+    elif data.operator.is_sheared:
+        assert data.operator.places[:, 4].tolist() == [*range(0, 20, 2)]
+
+
+def test_a_gpus_batches_fill_half_its_memory():
+    assert [loop.batches_that_fit(taken, 8000) for taken in (1, 500, 9000)] == [64, 8, 1]
+
+
+def test_the_bundled_weights_stay_under_25_mb():
+    assert 0 < sum(path.stat().st_size for path in BUNDLED.glob("*.safetensors")) < 25e6

@@ -1,0 +1,61 @@
+"""What a model needs in order to be trained, and the loss that the models share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from snapcube.recon.networks.weights import State
+from snapcube.recon.training.scenes import Scene
+from snapcube.sim.instrument import Instrument
+
+# From a network and a step's number, to the loss of that step's batch and its score in dB.
+# A lesson that has changed the weights by itself gives no loss.
+Lesson = Callable[[Any, int], tuple[Tensor | None, float]]
+
+
+@dataclass(frozen=True)
+class Material:
+    """What batches are made of. With no ``instrument``, each capture has a random one."""
+
+    scenes: Sequence[Scene]
+    seed: int
+    device: torch.device
+    instrument: Instrument | None = None
+    batches: int = 1  # of the usual size, in one step
+    validating: bool = False
+
+    def rng(self, *numbers: int) -> np.random.Generator:
+        """Each step seeds its own batch, so a resumed run equals an unbroken one."""
+        return np.random.default_rng([self.seed, *numbers])
+
+
+@dataclass(frozen=True)
+class Course:
+    """A ``network`` is validated as it learns, and takes larger batches on a GPU.
+
+    ``kinds`` are those of the instruments that it can be tuned for. ``adapted`` turns the weights
+    that a run starts from into a model of the sizes that were asked for.
+    """
+
+    new: Callable[[], nn.Module]
+    sized_for: Callable[[State], nn.Module]
+    lesson: Callable[[Material], Lesson]
+    steps: int
+    learning_rate: float = 0.0
+    network: bool = False
+    kinds: tuple[str, ...] = ()
+    adapted: Callable[[Any], nn.Module] = lambda model: model
+
+
+def log_error(estimate: Tensor, truth: Tensor, floor: float = 1e-4) -> tuple[Tensor, float]:
+    """A loss that follows the mean PSNR of a batch, and that PSNR.
+
+    The floor keeps blank patches, whose PSNR has no limit, from taking over.
+    """
+    error = (estimate - truth).square().flatten(1).mean(1)
+    loss = (error + floor).log().mean()
+    return loss, float(-10 * (error.detach() + 1e-6).log10().mean())
