@@ -28,13 +28,14 @@ from snapcube.pipelines.tiles import Tile, Tiling, plan_tiles, samples, within
 from snapcube.pipelines.windows import Window
 from snapcube.recon.colour_video import ColourVideo
 from snapcube.recon.conditioning import Levels
+from snapcube.recon.data import DataTerm
 from snapcube.recon.devices import find_device, most_threads, this_threads
 from snapcube.recon.driver import Driver, Record
 from snapcube.recon.method import Method, choose_method
 from snapcube.recon.recipe import RecipeLike
 from snapcube.recon.solvers import Prior
 from snapcube.recon.subspace import Character
-from snapcube.sim.compound import Mosaicked
+from snapcube.sim.compound import Camera, Mosaicked
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.jit import Array
 from snapcube.sim.loading import (
@@ -194,21 +195,20 @@ class Reconstruction:
     ) -> tuple[torch.Tensor, Driver, Array]:
         """The cube at unit scale, the driver of its worst solve, and the hot pixels."""
         terms, hot = window.terms(self._levels(shared), method.recipe.drop_hot_pixels)
-        cubes, drivers = [], []
-        for term in terms:
-            drivers.append(Driver(term.size, pulse, shared=shared.get(_CHARACTERS, ())))
-            cubes.append(
-                method.solve(
-                    term.to(this_threads(self.device)),
-                    drivers[-1],
-                    self.instrument.spec.wavelengths,
-                )
-            )
-            drivers[-1].accept(cubes[-1])
-        driver = max(drivers, key=lambda each: (each.stop == "unsettled", each.history[-1].change))
+        drivers: list[Driver] = []
+
+        def solve(term: DataTerm[Camera]) -> torch.Tensor:
+            drivers.append(driver := Driver(term.size, pulse, shared=shared.get(_CHARACTERS, ())))
+            on_device = term.to(this_threads(self.device))
+            driver.accept(cube := method.solve(on_device, driver, self.instrument.spec.wavelengths))
+            return cube
+
         if isinstance(window.operator, Mosaicked):
-            return ColourVideo(window.operator).joined(cubes), driver, hot
-        return cubes[0], driver, hot
+            cube = ColourVideo(window.operator).solve(terms, solve)
+        else:
+            cube = solve(terms[0])
+        worst = max(drivers, key=lambda each: (each.stop == "unsettled", each.history[-1].change))
+        return cube, worst, hot
 
 
 def _mean(values: tuple[torch.Tensor, ...]) -> torch.Tensor:

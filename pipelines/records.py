@@ -100,6 +100,8 @@ def refill(store: str, output: str) -> None:
     root = _root(store)
     names: Any = root.attrs[_HOLLOW]
     for path, group in groups_in(store, "r+").items():
+        if path not in names:  # it has no captures
+            continue
         books: Any = group
         done = column(group, "done")
         if suffix(output) in PREVIEWS:

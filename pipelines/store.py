@@ -212,7 +212,11 @@ def is_batch(store: str) -> bool:
 
 def open_groups(store: str) -> dict[str, xr.Dataset]:
     """Every group of a result, lazily. A data set that no batch wrote is one group."""
-    return {path: open_store(join(store, path)) for path in groups_in(store) or [""]}
+    # A run that was killed may have made a group, and put no capture into it.
+    paths = [
+        path for path, group in groups_in(store).items() if any(column(group, "input").tolist())
+    ]
+    return {path: open_store(join(store, path)) for path in paths or [""]}
 
 
 def _fields(job: Job) -> dict[str, Field]:

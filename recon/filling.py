@@ -1,5 +1,6 @@
-"""Fill the gaps in a picture by interpolation."""
+"""Fill the gaps in a picture by interpolation, and blur one."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,3 +47,15 @@ def interpolated_colours(mosaic: Tensor, sites: Tensor) -> Tensor:
     cube = torch.where(sites > 0, mosaic, torch.nan)
     green = filled(cube[1:2])
     return filled(cube - green) + green
+
+
+def blurred(pictures: Tensor, sigma_px: float) -> Tensor:
+    """By a Gaussian, with zeros beyond the edges."""
+    reach, (rows, columns) = round(2.7 * sigma_px), pictures.shape[-2:]
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma_px) ** 2)
+    for axis, length in ((-2, rows), (-1, columns)):
+        wide = functional.pad(pictures, (0, 0, reach, reach) if axis == -2 else (reach, reach))
+        pictures = torch.zeros_like(pictures)
+        for first, tap in enumerate((taps / taps.sum()).tolist()):
+            pictures.add_(wide.narrow(axis, first, length), alpha=tap)
+    return pictures

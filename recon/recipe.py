@@ -68,6 +68,7 @@ class Iteration(Settings):
     when: Annotated[Literal["clean", "noisy"], Word] | None = None
     average: Annotated[Amount, Field(le=1)] = 0.0  # the result is the mean of this share of steps
     keep: Keep = 0.0
+    doubt: Positive | None = None  # after a video network: its error, in its views' variances
 
     def sigmas(self, noise: float) -> list[float]:
         extra, steps = self.noise.sigma * noise, self.steps + self.noise.steps * (noise > _HEAVY)
@@ -109,11 +110,15 @@ class Iteration(Settings):
 
 
 class Network(Settings):
-    """A stage that runs an unfolded network, averaged over ``views`` mirror images."""
+    """A stage that runs an unfolded network, averaged over ``views`` mirror images.
+
+    The video network takes more views as long as their stages add up to at most ``passes``.
+    """
 
     solver: Annotated[Literal["video-network", "spectral-network"], Word]
     weights: Path | None = None
     views: Annotated[Whole, Field(ge=1, le=8)] = 1
+    passes: Annotated[Whole, Field(ge=1)] | None = None
     keep: Keep = 0.0
 
     @property
@@ -125,7 +130,7 @@ class Network(Settings):
         return 32
 
     def bytes_per_pixel(self, planes: int) -> int:
-        return 230 * planes if self.solver == "video-network" else 16 * planes + 850
+        return 260 * planes if self.solver == "video-network" else 16 * planes + 850
 
 
 def _stage_model(given: object) -> type[Iteration | Network]:

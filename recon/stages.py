@@ -17,7 +17,7 @@ from snapcube.recon.recipe import Iteration, Network, Recipe, load_recipe
 from snapcube.recon.solvers import Prior, Step, admm, gap
 from snapcube.recon.start import grey_estimate
 from snapcube.recon.subspace import Character, Factored, fitted_basis
-from snapcube.recon.unfolded import run_network
+from snapcube.recon.unfolded import run_network, within_doubt
 from snapcube.sim.arithmetic import combined
 from snapcube.sim.compound import Camera, folded
 from snapcube.sim.operator import Operator
@@ -112,7 +112,7 @@ def run_stages(
         start = Step(estimate.in_basis(basis).coefficients, memory)
         steps = problem.steps(watch(problem) if watch else own, start, problem.sigmas)
         # A bound on the last step would not hold for a mixed result.
-        mixed = stage.average or stage.keep
+        mixed = stage.average or stage.keep or stage.doubt
         rate = None if mixed else proved_rate(own, stage.solver, stage.momentum)
         mean = _LateMean(round(len(problem.sigmas) * (1 - stage.average)))
         last = driver.run(map(mean.add, steps), start, problem.sigmas, stage.tolerance, rate)
@@ -123,6 +123,7 @@ def run_stages(
 
     estimate, dual = _first_estimate(data, recipe)
     memories = {"admm": dual}  # a solver carries on from its own last step, if no basis intervenes
+    sure: tuple[Tensor, Tensor] | None = None  # the last network's cube, and its views' variance
     for stage in recipe.stages_for(kind):
         if isinstance(stage, Iteration) and not stage.runs_at(data.noise):
             continue
@@ -131,7 +132,8 @@ def run_stages(
         if isinstance(stage, Network):
             if stage.solver == "video-network" and not is_whole(data):
                 estimate = guide("gap-tv" if data.operator is data.operator.nominal else "admm-tv")
-            cube = run_network(stage, data, estimate, wavelengths, driver)
+            cube, variance = run_network(stage, data, estimate, wavelengths, driver)
+            sure = None if variance is None else (cube, variance)
             estimate, memories = Factored(None, cube), {}
         elif stage.subspace:
             estimate, memories = iterated(stage, estimate, None)[0], {}
@@ -139,6 +141,8 @@ def run_stages(
             family = "gap" if stage.solver == "gap" else "admm"
             estimate, memory = iterated(stage, estimate, memories.get(family))
             memories = {family: memory}
+        if sure and isinstance(stage, Iteration) and stage.doubt:
+            estimate = Factored(None, within_doubt(estimate.cube(), *sure, stage.doubt))
         if before:
             estimate = Factored(None, estimate.cube().lerp(before.cube(), stage.keep))
     return estimate

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from snapcube.recon.data import DataTerm, batched
 from snapcube.recon.driver import Driver
+from snapcube.recon.filling import blurred
 from snapcube.recon.networks.batching import together
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
@@ -25,6 +26,7 @@ from snapcube.sim.geometry import Geometry
 from snapcube.sim.operator import CodedSum
 
 _LEAST_TRUST = 0.02
+_DOUBT_PX = 12.0  # the blur over which the views' variance is judged
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
 
@@ -56,25 +58,52 @@ def run_network(
     estimate: Factored,
     wavelengths: Sequence[float],
     driver: Driver,
-) -> Tensor:
-    """The mean of the network's cubes, as one step of the history."""
+) -> tuple[Tensor, Tensor | None]:
+    """The mean of the network's cubes, as one step of the history.
+
+    For video there is also the ``(y, x)`` variance among them, if there are several.
+    """
     if stage.solver == "video-network":
-        cube = _video(stage, data, start := estimate.cube(), driver)
+        cube, variance = _video(stage, data, start := estimate.cube(), driver)
     else:
         change = _refined(stage, data, estimate, (wavelengths[0], wavelengths[-1]), driver)
-        cube = change.add_(start := estimate.cube())
-    return driver.run([Step(cube, residual=data.residual(cube))], Step(start), [0.0]).estimate
+        cube, variance = change.add_(start := estimate.cube()), None
+    last = driver.run([Step(cube, residual=data.residual(cube))], Step(start), [0.0])
+    return last.estimate, variance
 
 
-def _video(stage: Network, data: DataTerm[Camera], estimate: Tensor, driver: Driver) -> Tensor:
+def within_doubt(cube: Tensor, start: Tensor, variance: Tensor, most: float) -> Tensor:
+    """``cube``, drawn back to the network's ``start`` where that is the surer of the two.
+
+    The network's squared error is about ``most`` times the variance among its views. Where the
+    two cubes differ by more than that, the rest is the other's error.
+    """
+    apart = (cube - start).square().mean(0)
+    doubt, apart = blurred(torch.stack([variance, apart]), _DOUBT_PX)
+    return start.lerp(cube, (most * doubt / (apart + 1e-12)).clamp(max=1))
+
+
+def _video(
+    stage: Network, data: DataTerm[Camera], estimate: Tensor, driver: Driver
+) -> tuple[Tensor, Tensor | None]:
     """The network takes one whole plain shot. The estimate makes up for what a capture is not."""
     shots = [without_optics(shot, estimate) for shot in exposures(data)]
     shots = shots if is_whole(data) else [mended(shot, estimate) for shot in shots]
-    videos = (_mean(_videos(stage, shot), stage.views, driver) for shot in shots)
-    video = _mean(videos, len(shots), driver)
+    stages = len(_video_network(stage, estimate.device).stages)
+    count = max(stage.views, (stage.passes or 0) // stages)
+    views = [[*islice(_paced(_videos(stage, shot), driver), count)] for shot in shots]
+    video = _mean((_mean(iter(each), count, driver) for each in views), len(shots), driver)
+    squares = [(view - video).square().mean(0) for each in views for view in each]
+    variance = torch.stack(squares).mean(0) if len(squares) > 1 else None
     for _ in range(0 if data.operator is data.operator.nominal else _DATA_STEPS):
         video = data.prox(video, 1e-3 + _CAUTION * data.noise**2)
-    return video
+    return video, variance
+
+
+def _paced(views: Iterator[Tensor], driver: Driver) -> Iterator[Tensor]:
+    for view in views:
+        driver.on_step()
+        yield view
 
 
 def _refined(

@@ -25,8 +25,8 @@ def unrolled_loss(windows: Windows) -> Loss:
     """
     rng, scenes, frames = windows.rng, windows.scenes, windows.tile.geometry.planes
     stills, count = [scene[:1] for scene in scenes], -(-_FRAMES_A_STEP // frames)
-    network = {"stages": [{"solver": "video-network"}]}  # the one view of default's two
-    recipes = [load_recipe("fast"), load_recipe(network)]
+
+    recipes = [load_recipe("fast"), load_recipe("default")]
 
     def texture(side: int) -> Tensor:
         return patch(stills[int(rng.integers(len(stills)))], side, side, rng, rng.uniform(1, 2))

@@ -15,6 +15,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def is_reducible() -> bool:
+    """Whether layers may work in fewer bits than float32 has."""
+    return _ALLOWED.get()
+
+
 def layer_type(device: torch.device) -> torch.dtype:
     """The type in which layers work under ``reduced_precision``."""
     return torch.bfloat16 if _ALLOWED.get() and has_bfloat16(device) else torch.float32

@@ -16,7 +16,9 @@ from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
 from snapcube.recon.networks.alignment import NEIGHBOURS, differences, motion_of
+from snapcube.recon.networks.brightness import frame_brightness
 from snapcube.recon.networks.initial import see_detail, start_layers
+from snapcube.recon.networks.int8 import convolved, suits_int8
 from snapcube.recon.networks.layers import LEAK, bent, joined
 from snapcube.recon.networks.precision import layer_type, reduced_precision
 from snapcube.recon.networks.weights import State
@@ -39,15 +41,15 @@ class _Block(nn.Sequential):
             nn.Conv2d(_COARSE, _COARSE, 3, padding=1),
         )
 
-    def over(self, features: Tensor, frames: int) -> Tensor:
+    def over(self, features: Tensor, frames: int, int8: bool) -> Tensor:
         space, time, back = self
         images, channels, rows, columns = features.shape
         # With channels last, (video, channel, frame, pixel) is a view of the same memory.
-        spread = bent(space(features)).permute(0, 2, 3, 1)
+        spread = convolved(space, features, bend=False, int8=int8).permute(0, 2, 3, 1)
         spread = spread.reshape(-1, frames, rows * columns, channels).permute(0, 3, 1, 2)
-        mixed = bent(time(spread)).permute(0, 2, 3, 1)
+        mixed = convolved(time, spread, bend=True, int8=int8).permute(0, 2, 3, 1)
         mixed = mixed.reshape(images, rows, columns, channels).permute(0, 3, 1, 2)
-        return joined(features, back(mixed))
+        return joined(features, convolved(back, mixed, bend=True, int8=int8))
 
 
 class _Stage(nn.Module):
@@ -66,16 +68,20 @@ class _Stage(nn.Module):
         )
 
     def forward(
-        self, inputs: Tensor, memory: Tensor | None, noise: Tensor, frames: int
+        self, inputs: Tensor, memory: Tensor | None, noise: Tensor, frames: int, int8: bool
     ) -> tuple[Tensor, Tensor]:
         fine = bent(self.enter(inputs))
-        coarse = self.down(fine)
+        coarse = self.down(fine).float() if int8 else self.down(fine)
         coarse = coarse.add_((noise * self.noise).to(coarse))
         if memory is not None:
             coarse = coarse.add_(memory)
         for block in self.blocks:
-            coarse = block.over(coarse, frames)  # type: ignore[operator]
-        return self.leave(self.up(coarse).add_(fine)), coarse
+            coarse = block.over(coarse, frames, int8)  # type: ignore[operator]
+        first, activation, last = self.leave
+        fine = self.up(coarse).add_(fine)
+        # At this resolution, the way to float32 and back would cost what int8 gains on bfloat16.
+        fine = convolved(first, fine, bend=False, int8=int8 and fine.dtype == torch.float32)
+        return last(activation(fine)), coarse
 
 
 class VideoNetwork(nn.Module):
@@ -127,46 +133,58 @@ class VideoNetwork(nn.Module):
             padded(data.operator.codes * seen),
             padded(data.snapshot.unsqueeze(-3) * seen),
         )
+        # A network with no aligned stage keeps the arithmetic that it was released with.
+        aligned = any(stage.aligned for stage in self.stages)
+        # A flash or a flicker of the whole scene is moved into the codes, which leaves it steady.
+        lights = frame_brightness(codes, snapshot) if aligned else codes.new_ones(())
+        codes = codes * lights
         video = _blurred(snapshot) / (_blurred(codes.sum(1, keepdim=True)) + 1e-3)
         # From here on: (video, frame, pixel of a 2 x 2 cell, y / 2, x / 2), as the layers see it.
         codes, snapshot, video = (
             functional.pixel_unshuffle(v.unsqueeze(2), 2) for v in (codes, snapshot, video)
         )
-        kind = layer_type(codes.device)
-        inverse, centred = (
-            8 / (codes.square().sum(1, keepdim=True) + 0.02 * frames),
-            (codes - 0.5).to(kind),
-        )
+        inverse = 8 / (codes.square().sum(1, keepdim=True) + 0.02 * frames)
         noise = 20 * torch.as_tensor(data.noise).to(codes).clamp(max=0.2).reshape(-1, 1)
         noise = noise.expand(len(codes), frames).reshape(-1, 1, 1, 1)
-        residual, memory = snapshot - (codes * video).sum(1, keepdim=True), None
-        shifts = None
+        video, residual = video.expand_as(codes), snapshot - (codes * video).sum(1, keepdim=True)
+        int8 = aligned and suits_int8(self, video)
+        memory = shifts = None
         for stage in self.stages:
-            # This is the residual from before the last data step: it shows what that step did.
-            step = residual * inverse
-            maps = [
-                each.to(kind).expand_as(codes)
-                for each in (2 * video - 1, centred, step, step * codes)
-            ]
+            apart = video[:, :, :0]
             if stage.aligned:
                 shifts = motion_of(functional.pixel_shuffle(video.detach(), 2)[:, :, 0], shifts)
                 apart = differences(video, shifts)
-                maps.append(6 * apart.to(kind))
-            inputs = torch.cat(maps, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+            # This is the residual from before the last data step: it shows what that step did.
+            maps = _inputs(video, codes, residual * inverse, apart)
             with reduced_precision(codes.device):
-                outputs, memory = stage(inputs, memory, noise, frames)
-            outputs = outputs.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
-            change, doubt, shares = outputs.unflatten(0, (-1, frames)).tensor_split([4, 8], 2)
-            if stage.aligned:
-                # Unbounded shares would square a very bright spot at every stage.
-                video = video + ((shares / 4).tanh_() * apart).unflatten(2, (-1, 4)).sum(2)
-            video, spread = torch.add(video, change, alpha=0.1), doubt.clamp(-11, 6).exp_() * codes
-            residual = snapshot - (codes * video).sum(1, keepdim=True)
-            video = torch.addcmul(
-                video, spread, residual / ((spread * codes).sum(1, keepdim=True) + 0.06)
-            )
-        video = functional.pixel_shuffle(video, 2)[:, :, 0, :rows, :columns]
+                outputs, memory = stage(maps, memory, noise, frames, int8)
+            video, residual = _updated(video, codes, snapshot, apart, outputs)
+        video = functional.pixel_shuffle(video, 2)[:, :, 0, :rows, :columns] * lights
         return video.reshape(*data.snapshot.shape[:-2], frames, rows, columns)
+
+
+def _inputs(video: Tensor, codes: Tensor, step: Tensor, apart: Tensor) -> Tensor:
+    kind = layer_type(codes.device)
+    maps = [
+        each.to(kind).expand_as(codes) for each in (2 * video - 1, codes - 0.5, step, step * codes)
+    ]
+    maps.append(6 * apart.to(kind))
+    return torch.cat(maps, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _updated(
+    video: Tensor, codes: Tensor, snapshot: Tensor, apart: Tensor, outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The video after a stage's changes and the data step, and the residual between the two."""
+    parts = outputs.contiguous().unflatten(0, video.shape[:2]).tensor_split([4, 8], 2)
+    change, doubt, shares = (part.float() for part in parts)
+    if apart.numel():  # unbounded shares would square a very bright spot at every stage
+        for share, other in zip(shares.split(4, 2), apart.split(4, 2), strict=True):
+            video = video.addcmul((share / 2).sigmoid_() - 0.5, other, value=2)
+    video, spread = torch.add(video, change, alpha=0.1), doubt.clamp(-11, 6).exp_() * codes
+    residual = snapshot - (codes * video).sum(1, keepdim=True)
+    gain = residual / ((spread * codes).sum(1, keepdim=True) + 0.06)
+    return torch.addcmul(video, spread, gain), residual
 
 
 def _blurred(images: Tensor) -> Tensor:

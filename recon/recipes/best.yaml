@@ -49,32 +49,17 @@ dd-cassi:
     prior: {name: wnnm, joint: true, patch: 6, stride: 6, members: 32}
   - *network
 
-# Video: groups that follow the motion through all frames, of large patches and then small ones.
+# Video: groups that follow the motion through all frames, wherever the network is in doubt.
 video:
-  - {solver: video-network, views: 8}
+  - {solver: video-network, views: 4}
   - solver: admm
     when: clean
-    steps: 24
-    average: 0.5
-    sigma: {start: 0.025, stop: 0.015}
-    noise: &noise {sigma: 0.1, rho: 10}
-    prior: &large {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
-  - solver: admm
-    when: clean
-    steps: 44
-    average: 0.3
-    keep: 0.5
-    sigma: {start: 0.055, stop: 0.018}
-    noise: *noise
-    prior: {name: wnnm, patch: 9, stride: 8, members: 72, window: 16, depth: 7}
-  - solver: admm
-    when: clean
-    steps: 8
-    average: 0.7
-    keep: 0.6
-    sigma: {start: 0.02, stop: 0.013}
-    noise: *noise
-    prior: {name: wnnm, patch: 7, stride: 7, members: 72, window: 24, depth: 4}
+    steps: 72
+    average: 0.4
+    doubt: 6
+    sigma: {start: 0.06, stop: 0.012}
+    noise: {sigma: 0.1, rho: 10}
+    prior: {name: wnnm, patch: 10, stride: 9, members: 48, window: 16, depth: 7}
   - solver: admm
     when: noisy
     steps: 18
@@ -82,4 +67,4 @@ video:
     keep: 0.25
     sigma: {start: 0.06, stop: 0.04}
     noise: {sigma: 0.1, rho: 120}
-    prior: *large
+    prior: {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}

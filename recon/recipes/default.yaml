@@ -51,4 +51,4 @@ dd-cassi:
     prior: {name: wnnm, joint: true, patch: 7, stride: 7, members: 16, window: 16}
   - {solver: spectral-network, views: 4, keep: 0.05}
 video:
-  - {solver: video-network, views: 2}
+  - {solver: video-network, passes: 10}  # one view of ten stages, or two of five

@@ -29,7 +29,7 @@ SIDE = 80
 FRAMES_A_BATCH = 16
 FRAME_COUNTS = (4, 4, 6, *[8] * 10, 10, 12, 14, 14, 16, 20, 24, 32)
 _MOST_CLIP_SHARE = 0.7  # of the batch; reached at fifteen clips, since a few are soon memorised
-_EVENT_SHARE = 0.17
+_EVENT_SHARE = 0.22
 _LONGEST_RUN = 96  # frames that are read at once
 
 Rng = np.random.Generator

@@ -39,7 +39,14 @@ def stand_ins(tmp_path_factory):
         patch.chdir(folder)
         scene = still_life(np.arange(400, 1001, 20), (32, 40))
         grey = (scene.values[8] * 255).astype("u1")
-        for path in ("scenes", "my_cubes", "cave/train", "video/train", "captures"):
+        for path in (
+            "scenes",
+            "my_cubes",
+            "cave/train",
+            "video/train",
+            "video/validation",
+            "captures",
+        ):
             Path(path).mkdir(parents=True)
             if path != "captures":
                 snapcube.save(scene, f"{path}/a.nc")
