@@ -33,5 +33,5 @@ def frame_brightness(codes: Tensor, snapshot: Tensor) -> Tensor:
         changes = seen / (damped + noise / spread)
         known = (strengths / (damped + noise / spread)).sum(1, keepdim=True)
         spread = changes.square().sum(1, keepdim=True) / (known + 1e-6) + 1e-8
-    lights = (1 + modes @ changes[..., None]).clamp(min=_DIMMEST)
+    lights: Tensor = (1 + modes @ changes[..., None]).clamp(min=_DIMMEST)
     return (lights / lights.mean(1, keepdim=True))[..., None].to(codes)

@@ -44,7 +44,8 @@ def convolved(layer: Any, features: Tensor, *, bend: bool, int8: bool) -> Tensor
     least = slope * min(least, 0)
     scale = max(max(most, 0) - least, 1e-20) / 254
     zero, counts = int(np.ceil(-least / scale)), np.empty(values.shape, np.uint8)
-    given = values.numpy().reshape(-1), *np.float32([slope, 1 / scale, zero]), counts.reshape(-1)
+    numbers = np.array([slope, 1 / scale, zero], np.float32)
+    given = values.numpy().reshape(-1), *numbers, counts.reshape(-1)
     in_parallel(_quantise, counts.size, counts.size, *given)
     if layer not in _PACKED:
         _PACKED[layer] = _packed(layer.weight, layer.padding, _largest_weight())
@@ -65,7 +66,7 @@ def _convolve(
     counts: Tensor, scale: float, zero: int, packed: _Packed, bias: Tensor | None, padding: Any
 ) -> Tensor:
     shape = [1, 1], padding, [1, 1], 1
-    output = 1.0, 0, torch.float32, "none", [], ""
+    output: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
     return torch.ops.onednn.qconv2d_pointwise(counts, scale, zero, *packed, bias, *shape, *output)  # type: ignore[no-any-return]
 
 

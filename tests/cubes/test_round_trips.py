@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import snapcube
@@ -66,7 +66,6 @@ def place_of(cube):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@settings(max_examples=40)
 @given(cube=cubes(), order=st.permutations(range(3)))
 def test_a_cube_reads_back_with_all_that_it_states(kind, cube, order):
     with tempfile.TemporaryDirectory() as folder:

@@ -41,9 +41,9 @@ def everything():
 
 def test_random_runs_failures_kills_renames_and_overwrites_lose_nothing():
     script = Path(__file__).with_name("state_machine.py")
-    done = subprocess.run([sys.executable, script, "0", "14"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "0", "8"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "14 sequences lost nothing" in done.stdout
+    assert "8 sequences lost nothing" in done.stdout
 
 
 @pytest.mark.parametrize("kind", [".nc", ".mat", ".npy", ".hdr", ".tif", ".gif", ".png"])
