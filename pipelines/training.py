@@ -187,8 +187,8 @@ def _split(
         return scenes, []
     if not given:
         folders = defaultdict(list)
-        for scene in scenes:
-            folders[scene.path.parent].append(scene)
+        for scene in scenes:  # pictures apart from cubes and clips, so that both are held out
+            folders[scene.path.parent, len(scene) > 3].append(scene)
         if min(map(len, folders.values())) >= _LEAST_TO_SPARE:
             given = [scene for each in folders.values() for scene in each[2::_ONE_IN]]
     held = {scene.path.resolve() for scene in given}
