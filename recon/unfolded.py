@@ -91,19 +91,16 @@ def _video(
     shots = shots if is_whole(data) else [mended(shot, estimate) for shot in shots]
     stages = len(_video_network(stage, estimate.device).stages)
     count = max(stage.views, (stage.passes or 0) // stages)
-    views = [[*islice(_paced(_videos(stage, shot), driver), count)] for shot in shots]
-    video = _mean((_mean(iter(each), count, driver) for each in views), len(shots), driver)
-    squares = [(view - video).square().mean(0) for each in views for view in each]
-    variance = torch.stack(squares).mean(0) if len(squares) > 1 else None
+    views = []
+    for view in (each for shot in shots for each in islice(_videos(stage, shot), count)):
+        driver.on_step()
+        views.append(view)
+    video, variance = _mean(iter(views), len(views), driver), None
+    if len(views) > 1:
+        variance = torch.stack([(view - video).square().mean(0) for view in views]).mean(0)
     for _ in range(0 if data.operator is data.operator.nominal else _DATA_STEPS):
         video = data.prox(video, 1e-3 + _CAUTION * data.noise**2)
     return video, variance
-
-
-def _paced(views: Iterator[Tensor], driver: Driver) -> Iterator[Tensor]:
-    for view in views:
-        driver.on_step()
-        yield view
 
 
 def _refined(
