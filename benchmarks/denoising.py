@@ -10,7 +10,7 @@ from skimage.io import imread
 from suites import CAVE_NM, dual_disperser, read_pngs, simulated
 
 import snapcube
-from snapcube.recon.networks.precision import full_precision
+from snapcube.recon.networks.execution import full_precision
 
 PUBLISHED = "weights/ffdnet_gray.pth"
 

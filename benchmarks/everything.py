@@ -127,7 +127,7 @@ def peer(name: str, noisy, rig, capture) -> Callable[[], object]:
 
     if name == "skimage tv":
         return partial(denoise_tv_chambolle, noisy, 0.1, eps=0, max_num_iter=40, channel_axis=0)
-    codes = rig.for_scene(noisy.shape[1:]).operator.codes.numpy()
+    codes = rig.for_scene(noisy.shape[1:]).whole.codes.numpy()
     return partial(baseline, Rig({"kind": "dd-cassi"}, codes, codes), capture["snapshot"].values)
 
 

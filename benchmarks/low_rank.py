@@ -10,15 +10,15 @@ from skimage.io import imread
 import snapcube
 from snapcube.recon.patches.matching import Grouping
 from snapcube.recon.patches.shrinkage import shrink_groups
-from snapcube.sim.jit import in_parallel
+from snapcube.sim.kernels.jit import in_parallel
 
 
 def shrinkage(data: Path, _scratch: Path) -> None:
     """Groups of 70 patches of 8 x 8 at sigma 25. A lower strength keeps more singular values."""
     clean = torch.from_numpy(imread(data / "images/Set12/01.png") / np.float32(255))[None]
     noisy, grouping = clean + 25 / 255 * torch.randn_like(clean), Grouping(members=70)
-    canvas = grouping.canvas(noisy)
-    groups = canvas.cut(canvas.laid(noisy), grouping.match(noisy))
+    grid = grouping.grid(noisy)
+    groups = grid.cut(grid.laid(noisy), grouping.match(noisy))
     groups -= groups.mean(1, keepdims=True)
     tensor = torch.from_numpy(groups)
     svd = least_seconds(lambda: torch.linalg.svd(tensor, full_matrices=False), 2)

@@ -54,8 +54,37 @@ def white_level(values: NDArray[Any]) -> float:
     return level if level > 0 else 1.0
 
 
-def true_colour(cube: xr.DataArray, white: float | None = None) -> NDArray[np.uint8]:
-    """``(y, x, 3)`` sRGB. Give the same ``white`` to pictures that are to be compared."""
+def true_colour(cube: xr.DataArray, white: float | None = None) -> "NDArray[np.uint8]":
+    """Show a cube as a colour picture.
+
+    Bands that span the visible are weighted as the CIE 1931 observer sees them. Otherwise their
+    thirds stand for blue, green and red. Video is grey.
+
+    Parameters
+    ----------
+    cube
+        ``(band, y, x)``, with the coordinate ``wavelength``.
+    white
+        The value to show as white. Give the same one to pictures that are to be compared. By
+        default only a few highlights pass it.
+
+    Returns
+    -------
+    numpy.ndarray
+        ``(y, x, 3)`` sRGB, in 8 bits.
+
+    References
+    ----------
+    Wyman, Sloan and Shirley (2013), "Simple analytic approximations to the CIE XYZ color matching
+    functions".
+
+    Examples
+    --------
+    >>> from snapcube.cubes.synthetic import still_life
+    >>> scene = still_life(range(400, 701, 10), (32, 32))
+    >>> snapcube.true_colour(scene).shape
+    (32, 32, 3)
+    """
     linear = linear_colour(cube)
     linear = (linear / (white or white_level(linear))).clip(0, 1)
     curved = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)

@@ -9,12 +9,15 @@ On a grid that runs north these are ``x`` and ``y``. Otherwise they are ``pixel_
 """
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
+from enum import IntFlag
 from typing import Any
 
 import numpy as np
 import xarray as xr
+
+from snapcube.cubes.errors import InputError
 
 Labels = dict[str, str]
 
@@ -31,6 +34,8 @@ BAND_COORDS = {
 }
 _PIXELS = ("pixel_column", "pixel_row")
 PLACE_COORDS = (*PLACE, "spatial_ref", "x", "y", *_PIXELS)
+NOTES_KEY = "snapcube"  # of the tag or variable that holds them
+_LEFT_OUT = ("source", "instrument")  # a private path, and a record that needs its mask
 
 
 def storable(text: object) -> str:
@@ -49,10 +54,8 @@ def labels_of(array: xr.DataArray) -> Labels:
             labels[str(name)] = str(coord.values) or labels.get(str(name), "")
     for coord in coords.values():
         if {"crs_wkt", "grid_mapping_name"} & coord.attrs.keys():
-            labels |= {
-                "crs": _wkt(coord.attrs),
-                "geotransform": coord.attrs.get("GeoTransform", ""),
-            }
+            labels["crs"] = _wkt(coord.attrs)
+            labels["geotransform"] = coord.attrs.get("GeoTransform", "")
     if "band_scale" in coords and has_one_scale(array):
         labels["scale"] = coords["band_scale"].values.flat[0]
     texts = {key: storable(value) for key, value in labels.items()}
@@ -103,12 +106,8 @@ def enlarged_coords(
     """The coordinates of the same area, with ``scale`` times the pixels along both ``sides``."""
     coords = dict(array.coords.variables)
     for name, coord in list(coords.items()) if scale > 1 else []:
-        if (
-            coord.ndim == 1
-            and coord.dims[0] in sides
-            and coord.size > 1
-            and coord.dtype.kind in "uif"
-        ):
+        along_a_side = coord.ndim == 1 and coord.dims[0] in sides
+        if along_a_side and coord.size > 1 and coord.dtype.kind in "uif":
             first, step = coord.values[0], np.ptp(coord.values) / (coord.size - 1)
             places = (np.arange(coord.size * scale) + 0.5) / scale - 0.5
             step *= 1 if coord.values[-1] > first else -1
@@ -176,3 +175,55 @@ def _edge_and_step(centres: xr.Variable, usual_step: float) -> tuple[float, floa
 
 def _text(numbers: Any) -> str:
     return " ".join(f"{number:.15g}" for number in numbers)
+
+
+def notes_of(array: xr.DataArray, omit: Collection[str] = ()) -> str:
+    """The array's name, dimensions and attributes, and its coordinates of up to one dimension."""
+    omit = {*omit, *_LEFT_OUT}
+    coords = {
+        str(name): {
+            "dims": coord.dims,
+            "dtype": "O" if coord.dtype.kind in "OUTS" else coord.dtype.str,
+            "values": coord.values.astype(str if coord.dtype.kind in "MS" else coord.dtype),
+            "attrs": coord.attrs,
+        }
+        for name, coord in array.coords.variables.items()
+        if coord.ndim <= 1 and name not in omit
+    }
+    attrs = {str(key): value for key, value in array.attrs.items() if key not in omit}
+    notes = {"name": array.name, "dims": array.dims, "shape": array.shape}
+    return json.dumps(notes | {"attrs": attrs, "coords": coords}, default=_plain)
+
+
+def with_notes(array: xr.DataArray, text: str) -> xr.DataArray:
+    """If another program has since changed the array's shape, only what fits any shape returns."""
+    try:
+        notes = json.loads(text)
+        same = list(array.shape) == notes["shape"]
+        if same:
+            array = array.rename(dict(zip(array.dims, notes["dims"], strict=True)))
+        coords = {
+            name: xr.Variable(each["dims"], np.array(each["values"], each["dtype"]), each["attrs"])
+            for name, each in notes["coords"].items()
+            if same or not each["dims"]
+        }
+        return array.assign_coords(coords).assign_attrs(notes["attrs"]).rename(str(notes["name"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"its labels under '{NOTES_KEY}' are damaged ({error}). Copy it again."
+        ) from error
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+class Quality(IntFlag):
+    """What befell a scene pixel, or any detector pixel that it lights."""
+
+    UNFINISHED = 1
+    MISSING = 2
+    SATURATED = 4
+    NO_LIGHT = 8
+    HOT = 16
+    NO_DATA = 32  # inside an area of which nothing was recorded, so its values are a guess

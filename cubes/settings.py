@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from snapcube.cubes.errors import InputError, about, reading, suggestion
-from snapcube.cubes.reads import note_read
+from snapcube.cubes.io.paths import note_read
 from snapcube.cubes.tables import parse_list
 
 MAX_BYTES = 256 * 1024
@@ -56,10 +57,13 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+    shorthand: ClassVar[str | None] = None  # the key for which a bare word or path stands
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: object) -> object:
+        if isinstance(given, str) and cls.shorthand:
+            given = {cls.shorthand: given}
         if not isinstance(given, dict):
             return given
         for key in given:
@@ -109,7 +113,7 @@ def parse_value(text: str | bytes, source: object) -> Any:
             raise _unparsed(error) from None
 
 
-def find_settings(name: str | Path, shipped: Path, kind: str) -> Path:
+def find_settings(name: str | PathLike[str], shipped: Path, kind: str) -> Path:
     """The file at ``name``, or else the shipped one that has this name."""
     known = {path.stem: path for path in sorted(shipped.glob("*.yaml"))}
     if Path(name).is_file():

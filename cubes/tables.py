@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from snapcube.cubes.errors import InputError, reading
-from snapcube.cubes.reads import note_read
+from snapcube.cubes.io.paths import note_read
 
 MAX_BYTES = 2**22
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%|nm|um|μm)?", re.I)
@@ -37,10 +37,8 @@ def parse_table(text: str) -> np.ndarray:
     lines = [(n, _REMARK.sub("", line)) for n, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if _cells(line)]
     rows = [(number, _cells(line)) for number, line in dropwhile(_is_title, lines)]
-    numeric = [
-        any(map(_NUMBER.fullmatch, each))
-        for each in zip_longest(*(cells for _, cells in rows), fillvalue="")
-    ]
+    columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
+    numeric = [any(map(_NUMBER.fullmatch, column)) for column in columns]
     table = []
     for number, cells in rows:
         kept = [*compress(cells, numeric)]

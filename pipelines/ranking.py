@@ -9,17 +9,29 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from snapcube.cubes.errors import InputError
-from snapcube.cubes.formats.hdf import write_netcdf
-from snapcube.cubes.output import check_writable, staged
-from snapcube.pipelines.drawing import write_figure
-from snapcube.pipelines.sweeps import JOURNAL, SCORES
+from snapcube.cubes.io.hdf import write_netcdf
+from snapcube.cubes.io.write import check_writable, staged
+from snapcube.pipelines.report.figures import write_figure
+from snapcube.pipelines.sweep import JOURNAL, SCORES
 
 FILES = ("sweep.nc", "ranking.csv", "sweep.png")
 _MOST_LINES = 8
 
 
 def ranked(result: xr.Dataset) -> list[dict[str, Any]]:
-    """One row a setting, the best first, with the standard error of its mean PSNR."""
+    """Rank the settings of a sweep by their mean PSNR.
+
+    Parameters
+    ----------
+    result
+        What ``sweep`` gave.
+
+    Returns
+    -------
+    list of dict
+        One row for each setting, the best first. It has the keys, the mean scores, and the standard
+        error of the PSNR as ``error_db``.
+    """
     means = {name: result[name].mean(("scene", "seed"), skipna=False) for name in SCORES}
     errors, keys, rows = _errors(result), _keys(result), []
     for place in np.ndindex(errors.shape):
@@ -50,7 +62,20 @@ def save_sweep(result: xr.Dataset, folder: Path) -> None:
 
 
 def sweep_figure(result: xr.Dataset) -> Figure:
-    """PSNR against each key, with a line for each value of the next, and the rest at their best."""
+    """Plot the PSNR of a sweep against each of its keys.
+
+    There is a line for each value of the next key. The other keys are at their best.
+
+    Parameters
+    ----------
+    result
+        What ``sweep`` gave.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        One panel for each key.
+    """
     keys, mean = _keys(result), result["psnr_db"].mean(("scene", "seed"), skipna=False)
     errors = _errors(result)
     best = dict(

@@ -1,19 +1,24 @@
-"""Find the captures in an array: one, or a stack of them."""
+"""Find the captures in an array, and read what the detector recorded of a part of the scene."""
+
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from snapcube.cubes.axes import in_order, sides_of
-from snapcube.cubes.errors import InputError, size_text
-from snapcube.cubes.files import find, pick, without_nodata
-from snapcube.cubes.formats.lazy import Variables
-from snapcube.cubes.formats.stores import variables_of
-from snapcube.cubes.labelled import as_labelled, find_plane_axis
-from snapcube.cubes.labels import proportional
-from snapcube.cubes.limits import check_sides
+from snapcube.cubes.cube import Variables, as_labelled, find, find_plane_axis, in_order, sides_of
+from snapcube.cubes.errors import InputError, check_sides, size_text
+from snapcube.cubes.io.read import pick, without_nodata
+from snapcube.cubes.io.stores import variables_of
+from snapcube.cubes.labels import Quality, proportional
+from snapcube.pipelines.execution.jobs import window_of
+from snapcube.pipelines.execution.tiles import Box
+from snapcube.recon.preprocess import Levels, estimate_levels
 from snapcube.sim.inferred import SNAPSHOT_NAMES
 from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.operators.base import Operator
 
 SIDE_NAMES = ("side_snapshot", "side")
 
@@ -41,12 +46,8 @@ def captures_in(
     A capture of several pictures is 3-D: its shots, then the side camera's channels.
     """
     spec = instrument.spec
-    array = pick(
-        variables,
-        name,
-        SNAPSHOT_NAMES,
-        (2, 3, 4) if spec.shots > 1 or len(variables) == 1 else (2, 3),
-    )
+    ndims = (2, 3, 4) if spec.shots > 1 or len(variables) == 1 else (2, 3)
+    array = pick(variables, name, SNAPSHOT_NAMES, ndims)
     array = array.assign_coords({key: coord.compute() for key, coord in array.coords.items()})
     if not spec.detector.model_fields_set and "band_offset" in array.coords:
         array = proportional(without_nodata(array.compute()))  # a declared detector takes counts
@@ -63,10 +64,8 @@ def captures_in(
         captures = [_planes_first(each, spec.shots, "snapshot", "shots") for each in captures]
     check_sides(captures[0].shape)
     if spec.side_camera:
-        side = find(variables, *SIDE_NAMES)
-        side = (
-            None if side is None else side.transpose(*["capture"] * ("capture" in side.dims), ...)
-        )
+        if (side := find(variables, *SIDE_NAMES)) is not None and "capture" in side.dims:
+            side = side.transpose("capture", ...)
         if side is None or (stacked and len(side) != len(captures)):
             raise InputError(
                 "the instrument has a side camera, so each capture needs its picture. Store it "
@@ -80,9 +79,8 @@ def captures_in(
 
 def _upright(picture: xr.DataArray) -> xr.DataArray:
     """With its axes as their names say. Only a picture that must be turned is read."""
-    return (
-        picture if sides_of(picture) in (None, picture.dims[-2:]) else in_order(picture.compute())
-    )
+    is_upright = sides_of(picture) in (None, picture.dims[-2:])
+    return picture if is_upright else in_order(picture.compute())
 
 
 def _capture_axis(array: xr.DataArray, instrument: Instrument, source: object) -> int:
@@ -139,3 +137,72 @@ def _no_snapshot(array: xr.DataArray) -> InputError:
         f"a snapshot is a 2-D array of real numbers, but this is {size_text(array.shape)} "
         f"({array.dtype}). Give one snapshot, or a 3-D stack of them."
     )
+
+
+@dataclass(frozen=True)
+class Readout:
+    """What the detector recorded of a window of the scene, and that window's operator.
+
+    ``counts`` and ``light`` are ``(picture, row, column)``. The light is Hx, or NaN if unusable.
+    """
+
+    instrument: Instrument
+    operator: Operator
+    counts: Array
+    light: Array
+
+    @classmethod
+    def of(cls, instrument: Instrument, capture: xr.DataArray, box: Box | None = None) -> "Readout":
+        """That of the whole scene, or of a ``box`` in it."""
+        operator = instrument.part(*box) if box else instrument.whole
+        corner, size = (box[0].start, box[1].start) if box else (0, 0), operator.snapshot_shape
+        pixels = [slice(first, first + n) for first, n in zip(corner, size, strict=True)]
+        counts, shots = window_of(capture, *pixels).reshape(-1, *size), instrument.spec.shots
+        light = instrument.detector.cropped(*pixels).light(counts[:shots])
+        if len(counts) > shots:
+            light = np.concatenate([light, instrument.side_detector.light(counts[shots:])])
+        return cls(instrument, operator, counts, light)
+
+    @property
+    def snapshot(self) -> Array:
+        """The light, shaped as the operator gives it."""
+        return self.light[0] if len(self.light) == 1 else self.light
+
+    def levels(self, dark: bool) -> Levels:
+        """With ``dark``, a dark level is estimated if the detector declares none."""
+        declared = self.instrument.spec.detector
+        dark = dark and declared.dark_level is None and not declared.dark_frame
+        return estimate_levels(self.snapshot, self.operator, dark=dark)
+
+    def inside(self, box: Box) -> Array:
+        """The snapshot without its outermost pixels, which also see the scene beyond the box."""
+        camera, scene = self.operator.grey, self.instrument.camera.scene_shape
+        light = self.light if camera.scene_shape == scene else self.light.copy()
+        for axis, span in enumerate(box):
+            rim = camera.snapshot_shape[axis] - camera.scene_shape[axis] + camera.bleed[axis]
+            lines = light[: self.instrument.spec.shots].swapaxes(0, axis + 1)
+            if span.start > 0:
+                lines[:rim] = np.nan
+            if span.stop < scene[axis]:
+                lines[max(len(lines) - rim, 0) :] = np.nan
+        return replace(self, light=light).snapshot
+
+    def quality(self, hot: Array) -> Array:
+        """``(y, x)``: the first shot's flags, at each scene pixel that lights a flagged one."""
+        counts, nominal = self.counts[0], self.operator.grey.nominal
+        saturated = (counts >= self.instrument.spec.detector.ceiling) & np.isfinite(counts)
+        missing = ~np.isfinite(self.light[0]) & ~saturated
+        flaws = {Quality.SATURATED: saturated, Quality.MISSING: missing, Quality.HOT: hot}
+        flags: Any = sum(where.view(np.uint8) * np.uint8(flag) for flag, where in flaws.items())
+        unlit = nominal.unlit & (len(self.counts) == 1 and not self.instrument.spec.optics.motion)
+        quality = unlit.view(np.uint8) * np.uint8(Quality.NO_LIGHT)
+        rows, columns = nominal.scene_shape
+        always = np.full_like(quality, Quality.MISSING)
+        for top, left in {(top, left) for top, left in nominal.places[:, 3:].tolist()}:
+            window = flags[top : top + rows, left : left + columns]
+            quality, always = quality | window, always & window
+        if always.any():
+            from scipy.ndimage import binary_opening
+
+            quality[binary_opening(always, np.ones((3, 3)))] |= np.uint8(Quality.NO_DATA)
+        return quality

@@ -5,80 +5,41 @@ With the chroma's light taken out, the whole capture is one grey video of the lu
 at full resolution, so the three colours share its motion and its edges.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from snapcube.recon.data import DataTerm
+from snapcube.recon.driver import STOPS, Driver
 from snapcube.recon.filling import blurred
-from snapcube.sim.compound import Camera, Mosaicked
-from snapcube.sim.geometry import Geometry
-from snapcube.sim.jit import Array
-from snapcube.sim.operator import CodedSum
+from snapcube.recon.subspace import Factored
+from snapcube.sim.operators.base import Operator
 
-_PHASES: list[Any] = [(..., slice(y, None, 2), slice(x, None, 2)) for y in (0, 1) for x in (0, 1)]
+MOST_PASSES = 5  # through the recipe: the four corners, and the luma
 _SHARP_PX, _SMOOTH_PX = 0.8, 2.2  # the blurs of two estimates of chroma
 _COLOUR_EDGE = 0.08  # where those differ by more than this share of the peak, the sharp one counts
 
 
-@dataclass(frozen=True)
-class ColourVideo:
-    """Each corner of the filter's cell is a video at half resolution.
-
-    Where optics mix the corners, each colour is a video with missing pixels instead.
-    """
-
-    operator: Mosaicked
-
-    def split(self, light: Array) -> list[tuple[Camera, Array]]:
-        grey, sites = self.operator.grey, self.operator.sites.numpy()
-        if not self._by_phase:
-            return [(grey, np.where(site > 0, light, np.nan)) for site in sites]
-        codes = grey.nominal.codes
-        return [(Geometry(len(codes)).operator(codes[at]), light[at].copy()) for at in _PHASES]
-
-    def solve(
-        self, terms: Sequence[DataTerm[Camera]], solver: Callable[[DataTerm[Camera]], Tensor]
-    ) -> Tensor:
-        """``(frame, channel, y, x)``. ``terms`` are of the parts that ``split`` gave."""
-        mosaics = self._joined([solver(term) for term in terms])
-        operator = Mosaicked(self.operator.grey.to(mosaics.device), self.operator.sites.to(mosaics))
-        chroma = _chroma(mosaics, operator.sites)
-        snapshot, seen = (
-            self._joined([getattr(term, name) for term in terms]).to(chroma)
-            for name in ("snapshot", "seen")
-        )
-        noise = float(np.mean([term.noise for term in terms]))
-        luma = DataTerm(operator.grey, (snapshot - operator.forward(chroma)) * seen, seen, noise)
-        return chroma.add_(solver(luma)[:, None])
-
-    def _joined(self, parts: Sequence[Tensor]) -> Tensor:
-        """Each pixel from the part that has its colour."""
-        if not self._by_phase:
-            sites = self.operator.sites.to(parts[0])
-            return torch.stack([part * site for part, site in zip(parts, sites, strict=True)]).sum(
-                0
-            )
-        whole = parts[0].new_empty(*parts[0].shape[:-2], *self.operator.grey.scene_shape)
-        for at, part in zip(_PHASES, parts, strict=True):
-            whole[at] = part
-        return whole
-
-    def on_detector(self, marks: Sequence[Array]) -> Array:
-        """Where any of the grey captures has a mark."""
-        out = np.zeros(self.operator.grey.snapshot_shape, bool)
-        places: list[Any] = _PHASES if self._by_phase else [...] * 3
-        for at, marked in zip(places, marks, strict=True):
-            out[at] |= marked
-        return out
-
-    @property
-    def _by_phase(self) -> bool:
-        return isinstance(self.operator.grey, CodedSum) and min(self.operator.grey.scene_shape) > 1
+def solve_colour(
+    operator: Operator,
+    terms: Sequence[DataTerm[Operator]],
+    solve_grey: Callable[[DataTerm[Operator]], Factored],
+    driver: Driver,
+) -> Tensor:
+    """``(frame, channel, y, x)``, from the ``terms`` of the operator's grey captures."""
+    assert operator.sites is not None
+    videos, stops = zip(*((solve_grey(term).cube(), driver.stop) for term in terms), strict=True)
+    chroma = _chroma(operator.joined(videos), operator.sites)
+    snapshot = operator.joined([term.snapshot for term in terms])
+    seen = operator.joined([term.seen for term in terms])
+    noise = float(np.mean([term.noise for term in terms]))
+    rest = DataTerm(operator.grey, (snapshot - operator.forward(chroma)) * seen, seen, noise)
+    luma = solve_grey(rest).cube()
+    # The luma's bound says nothing of the chroma's error.
+    driver.stop, driver.error_bound = max(*stops, driver.stop, key=STOPS.index), math.nan
+    return chroma.add_(luma[:, None])
 
 
 def _chroma(mosaics: Tensor, sites: Tensor) -> Tensor:

@@ -1,18 +1,20 @@
-"""The data term: an operator bound to one snapshot."""
+"""The data term: an operator bound to one snapshot, and the first estimate that it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from snapcube.sim.arithmetic import combined, lengths
-from snapcube.sim.compound import Camera
-from snapcube.sim.operator import CodedSum, Operator
+from snapcube.sim.kernels.arithmetic import combined, lengths
+from snapcube.sim.operators.base import LinearMap, Operator
+from snapcube.sim.operators.coded_sum import CodedSum
+from snapcube.sim.operators.linalg import Map
 
-AnyOperator = TypeVar("AnyOperator", bound=Operator, covariant=True)
+AnyOperator = TypeVar("AnyOperator", bound=LinearMap, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,24 +40,23 @@ class DataTerm(Generic[AnyOperator]):
         dim = 0.03 * float(self.mean_gram.detach() * self.snapshot.numel()) ** 0.5
         return max(lengths(self.snapshot, self.snapshot)[0], dim, 1e-30)
 
-    def to(self: "DataTerm[Camera]", device: torch.device) -> "DataTerm[Camera]":
-        return DataTerm(
-            self.operator.to(device), self.snapshot.to(device), self.seen.to(device), self.noise
-        )
+    def to(self: "DataTerm[Operator]", device: torch.device) -> "DataTerm[Operator]":
+        snapshot, seen = self.snapshot.to(device), self.seen.to(device)
+        return DataTerm(self.operator.to(device), snapshot, seen, self.noise)
 
     def residual(self, cube: Tensor) -> Tensor:
         """``seen * (y - Hx)``."""
         return combined(1, self.snapshot, -1, self.operator.forward(cube), self.seen)
 
-    def weigher(self, rho: float) -> Callable[[Tensor], Tensor]:
+    def gram_inverse(self, rho: float) -> Map:
         """``r -> (HH' + rho * mean(R))^-1 r``, and zero at pixels that are unseen or never open."""
-        if rho not in self._last_weigher:
-            self._last_weigher.clear()
-            self._last_weigher[rho] = self.operator.gram_solver(self.seen, rho * self.mean_gram)
-        return self._last_weigher[rho]
+        if rho not in self._last_inverse:
+            self._last_inverse.clear()
+            self._last_inverse[rho] = self.operator.gram_solver(self.seen, rho * self.mean_gram)
+        return self._last_inverse[rho]
 
     @cached_property
-    def _last_weigher(self) -> dict[float, Callable[[Tensor], Tensor]]:
+    def _last_inverse(self) -> dict[float, Map]:
         return {}
 
     def prox(self, cube: Tensor, rho: float = 0.0) -> Tensor:
@@ -63,16 +64,53 @@ class DataTerm(Generic[AnyOperator]):
 
         For zero rho, that is the projection of ``cube`` on ``y = Hx``.
         """
-        return self.operator.adjoint(self.weigher(rho)(self.residual(cube)), onto=cube)
+        return self.operator.adjoint(self.gram_inverse(rho)(self.residual(cube)), onto=cube)
 
 
 def batched(terms: Sequence[DataTerm[CodedSum]], device: torch.device) -> DataTerm[CodedSum]:
     """One data term for captures that share a geometry."""
-    masks, snapshots, seen, noise = (
-        (torch.stack(parts) if len(parts) > 1 else parts[0][None]).to(device)
-        for parts in zip(
-            *((t.operator.masks, t.snapshot, t.seen, torch.tensor(t.noise)) for t in terms),
-            strict=True,
-        )
-    )
+    rows = [(t.operator.masks, t.snapshot, t.seen, torch.tensor(t.noise)) for t in terms]
+    stacks = (torch.stack(x) if len(x) > 1 else x[0][None] for x in zip(*rows, strict=True))
+    masks, snapshots, seen, noise = (each.to(device) for each in stacks)
     return DataTerm(replace(terms[0].operator, masks=masks), snapshots, seen, noise)  # type: ignore[arg-type]
+
+
+def shots_of(data: DataTerm[Operator]) -> list[DataTerm[Operator]]:
+    """Each shot, as a capture by itself."""
+    if data.operator.pictures == 1:
+        return [data]
+    parts = zip(data.operator.shots, data.snapshot, data.seen, strict=False)
+    return [DataTerm(operator, snapshot, seen, data.noise) for operator, snapshot, seen in parts]
+
+
+def without_optics(shot: DataTerm[Operator], cube: Tensor) -> DataTerm[CodedSum]:
+    """One shot as the nominal camera would have seen it, if the scene is near ``cube``."""
+    nominal, snapshot, seen = shot.operator.nominal, shot.snapshot, shot.seen
+    if not shot.operator.is_diagonal:
+        part = tuple(slice(length) for length in nominal.snapshot_shape)
+        seen = seen[part] * (nominal.gram > 0)
+        snapshot = seen * (nominal.forward(cube) + shot.residual(cube)[part])
+    return DataTerm(nominal, snapshot, seen, shot.noise)
+
+
+def grey_estimate(data: DataTerm[Operator]) -> Tensor:
+    """``(y, x)``: the scene if all its planes were alike. Dim pixels follow their neighbours."""
+    data = shots_of(data)[0]
+    nominal = data.operator.nominal
+    both = torch.stack([data.snapshot, data.operator.flat * data.seen])
+    if nominal.is_sheared:
+        rows, columns = nominal.scene_shape
+        windows = [both[..., y : y + rows, x : x + columns] for y, x in nominal.places[:, 3:]]
+        both = sum(windows[1:], windows[0])
+    wide = functional.pad(both, (1, 1, 1, 1))
+    wide = wide[..., :-2] + wide[..., 1:-1] + wide[..., 2:]
+    around = wide[..., :-2, :] + wide[..., 1:-1, :] + wide[..., 2:, :]
+    light, flat = torch.add(both, around, alpha=0.02) + 1e-4 * both.mean((-2, -1), keepdim=True)
+    return light / flat.clamp(min=1e-30)  # type: ignore[no-any-return]
+
+
+def least_squares_estimate(data: DataTerm[Operator]) -> Tensor:
+    """For any operator: the constant cube that fits best, moved onto the data."""
+    flat = data.operator.flat * data.seen
+    level = (flat * data.snapshot).sum() / (flat.square().sum() + data.mean_gram.sum())
+    return data.prox(level * flat.new_ones(data.operator.cube_shape), 0.01)

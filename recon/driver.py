@@ -3,27 +3,25 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from torch import Tensor
 
 from snapcube.cubes.errors import WorkError
 from snapcube.recon.solvers import Step
-from snapcube.recon.subspace import Character
-from snapcube.sim.arithmetic import lengths
+from snapcube.sim.kernels.arithmetic import lengths
 
 _MOST_GROWTH = 1e3  # of an estimate over its start, or of a residual over the snapshot
 
 # converged: the state came to rest, at a fixed sigma. finished: the steps ran out while they were
 # shrinking, which proves nothing. unsettled: they ran out while large, or growing.
 Stop = Literal["converged", "finished", "unsettled"]
+STOPS = get_args(Stop)  # the best first
 _FIXED = 6  # steps at one sigma, before a rate or a rest means anything
 _DIM = 0.01  # an estimate counts as at least this bright, so that a black tile is no failure
 _LARGE_STEP = 0.1
-_MOST_BRIGHTNESS, _MOST_RESIDUAL = (
-    8,
-    2,
-)  # of a result, whose peak is about one; a black one leaves 1
+_MOST_BRIGHTNESS = 8  # of a result, whose peak is about one
+_MOST_RESIDUAL = 2  # a black result leaves 1
 _ROUNDING = 2**-22  # allowed for float32, in one step, relative to the estimate
 
 
@@ -40,15 +38,13 @@ class Record(NamedTuple):
 
 @dataclass
 class Driver:
-    """Runs the stages of one solve, whose snapshot has the length ``size``."""
+    """Runs every stage of one solve. ``size`` is the length of the snapshot that they work on."""
 
-    size: float
+    size: float = 1.0
     on_step: Callable[[], None] = lambda: None
     history: list[Record] = field(default_factory=list)
+    stages: list[str] = field(default_factory=list)  # the name of each that has run
     stop: Stop = "finished"
-    stage: int = 0
-    characters: list[Character | None] = field(default_factory=list)  # one for each subspace
-    shared: Sequence[Character | None] = ()  # if given, these are used in place of the solve's own
     error_bound: float = math.nan  # proved, on the distance to the fixed point
 
     @property
@@ -62,6 +58,7 @@ class Driver:
 
     def run(
         self,
+        name: str,
         steps: Iterable[Step],
         start: Step,
         sigmas: Sequence[float],
@@ -74,28 +71,22 @@ class Driver:
         is proved to contract at ``rate``, the tolerance applies to Banach's bound on the distance
         to the fixed point, ``(rate * step + rounding) / (1 - rate)``.
         """
-        self.stage, self.stop, self.error_bound = self.stage + 1, "finished", math.nan
+        self.stages.append(name)
+        stage, self.stop, self.error_bound = len(self.stages), "finished", math.nan
         last, limit = start, _MOST_GROWTH * math.sqrt(start.estimate.numel())
         for sigma, step in zip(sigmas, steps, strict=False):
             length, moved = lengths(step.estimate, last.estimate)
             residual = 0.0 if step.residual is None else lengths(step.residual, step.residual)[0]
-            if (
-                rate is None
-                and math.isfinite(length)
-                and (length > limit or residual > _MOST_GROWTH * self.size)
-            ):
-                raise self.diverged("grew without bound")
             if not math.isfinite(length):
                 raise self.diverged("is not finite")
+            if rate is None and (length > limit or residual > _MOST_GROWTH * self.size):
+                raise self.diverged("grew without bound")
             length = max(length, _DIM * math.sqrt(step.estimate.numel()))
             change = moved / length
-            self.history.append(Record(self.stage, sigma, residual / self.size, change))
+            self.history.append(Record(stage, sigma, residual / self.size, change))
             self.on_step()
             if rate is None:
-                fixed = len(self.history) > _FIXED and self.history[-_FIXED][:2] == (
-                    self.stage,
-                    sigma,
-                )
+                fixed = len(self.history) > _FIXED and self.history[-_FIXED][:2] == (stage, sigma)
                 rests = fixed and change < tolerance and _memory_rests(step, last, tolerance)
             else:
                 self.error_bound = (rate * moved + _ROUNDING * length) / (1 - rate)

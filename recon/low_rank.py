@@ -7,18 +7,42 @@ import torch
 from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, WorkError, size_text
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
 
 _STRENGTHS, _GROSS = (1.0, 3.0, 9.0), 0.1  # an error is gross above this share of a usual entry
 _GROWTH, _MOST_STEPS = 1.1, 600
 _WEIGHT = 0.35  # C, over the root of the number of entries. At 0.1, outliers enter the low rank.
 
 
-def nuclear_prox(matrix: ArrayLike, weights: ArrayLike) -> Array:
-    """The X that minimises ``|X - matrix|^2 / 2 + sum w_i d_i``, for its singular values d.
+def nuclear_prox(matrix: "ArrayLike", weights: "ArrayLike") -> "Array":
+    r"""Shrink a matrix's singular values, each by its own weight.
 
-    The first weight belongs to the largest. Whatever their order, d is the falling isotonic fit to
-    ``s - w``, clipped at zero.
+    .. math:: \arg\min_X \tfrac12 \|X - Y\|^2 + \sum_i w_i d_i(X)
+
+    Here d are the singular values of X. They are the falling isotonic fit to those of Y less the
+    weights, clipped at zero.
+
+    Parameters
+    ----------
+    matrix
+        Y, a 2-D array.
+    weights
+        One number, or one for each singular value, in any order. The first belongs to the largest.
+
+    Returns
+    -------
+    numpy.ndarray
+        X.
+
+    References
+    ----------
+    Gu, Xie, Meng, Zuo, Feng and Zhang (2017), "Weighted nuclear norm minimization and its
+    applications to low level vision".
+
+    Examples
+    --------
+    >>> snapcube.nuclear_prox(np.diag([3.0, 1.0]), [1, 2]).diagonal().tolist()
+    [2.0, 0.0]
     """
     from scipy.optimize import isotonic_regression
 
@@ -31,24 +55,82 @@ def nuclear_prox(matrix: ArrayLike, weights: ArrayLike) -> Array:
     return _mapped(values, lambda s: isotonic_regression(s - w, increasing=False).x.clip(0))
 
 
-def reweighted_prox(matrix: ArrayLike, strength: float, eps: float = 0.0) -> Array:
-    """The fixed point of ``nuclear_prox`` under the weights ``strength / (d + eps)``."""
+def reweighted_prox(matrix: "ArrayLike", strength: float, eps: float = 0.0) -> "Array":
+    r"""Shrink a matrix's small singular values strongly, and its large ones little.
+
+    This is the fixed point of ``nuclear_prox`` under the weights :math:`C / (d + \epsilon)`. Each
+    singular value s becomes
+
+    .. math:: d = \left(s - \epsilon + \sqrt{(s + \epsilon)^2 - 4C}\right) / 2,
+
+    or zero if that is negative or not real.
+
+    Parameters
+    ----------
+    matrix
+        A 2-D array.
+    strength
+        C.
+    eps
+        :math:`\epsilon`.
+
+    Returns
+    -------
+    numpy.ndarray
+        The shrunk matrix.
+
+    References
+    ----------
+    Gu, Xie, Meng, Zuo, Feng and Zhang (2017), "Weighted nuclear norm minimization and its
+    applications to low level vision".
+
+    Examples
+    --------
+    >>> snapcube.reweighted_prox(np.diag([5.0, 1.0]), 4).diagonal().tolist()
+    [4.0, 0.0]
+    """
     if not (0 <= strength < np.inf and 0 <= eps < np.inf):
         raise InputError(f"strength and eps must be zero or more, but are {strength} and {eps}.")
     return _mapped(_checked(matrix), lambda s: _reweighted(s, strength, eps))
 
 
 def robust_pca(
-    matrix: ArrayLike,
+    matrix: "ArrayLike",
     strength: float | None = None,
     *,
     weighted: bool = True,
     tolerance: float = 1e-7,
-) -> tuple[Array, Array]:
-    """Split a matrix into one of low rank and a sparse one. NaN marks a missing entry.
+) -> "tuple[Array, Array]":
+    """Split a matrix into one of low rank and a sparse one.
 
-    A higher ``strength`` gives a lower rank. By default a few are tried, and the simplest split is
-    kept. Without ``weighted``, the plain nuclear norm is used.
+    With one frame in each row, that parts the background of a video from what moves.
+
+    Parameters
+    ----------
+    matrix
+        A 2-D array. NaN marks a missing entry.
+    strength
+        A higher one gives a lower rank. By default a few are tried, and the simplest split is kept.
+    weighted
+        Whether to use the reweighted nuclear norm, or else the plain one.
+    tolerance
+        The relative misfit at which to stop.
+
+    Returns
+    -------
+    low, sparse : numpy.ndarray
+        The two parts, whose sum is the matrix.
+
+    References
+    ----------
+    Gu, Xie, Meng, Zuo, Feng and Zhang (2017), "Weighted nuclear norm minimization and its
+    applications to low level vision".
+
+    Examples
+    --------
+    >>> low, sparse = snapcube.robust_pca(np.ones((30, 30)) + 5 * np.eye(30))
+    >>> np.allclose(low, 1, atol=0.01)
+    True
     """
     values = _checked(matrix, gaps=True)
     strengths = _STRENGTHS[: None if weighted else 1] if strength is None else [strength]
@@ -66,11 +148,36 @@ def robust_pca(
 
 
 def complete_matrix(
-    matrix: ArrayLike, noise: float = 0.0, *, weighted: bool = True, tolerance: float = 1e-7
-) -> Array:
-    """Fill the NaN entries from the matrix of lowest rank that fits the others.
+    matrix: "ArrayLike", noise: float = 0.0, *, weighted: bool = True, tolerance: float = 1e-7
+) -> "Array":
+    """Fill the gaps in a matrix, from the matrix of lowest rank that fits the other entries.
 
-    With a ``noise`` level, in the matrix's units, it fits them only that closely.
+    Parameters
+    ----------
+    matrix
+        A 2-D array, with NaN at the gaps. Each row and column needs a known entry.
+    noise
+        The known entries are fitted only this closely, in the matrix's units.
+    weighted
+        Whether to use the reweighted nuclear norm, or else the plain one.
+    tolerance
+        The relative misfit at which to stop.
+
+    Returns
+    -------
+    numpy.ndarray
+        The matrix, with its gaps filled.
+
+    References
+    ----------
+    Gu, Xie, Meng, Zuo, Feng and Zhang (2017), "Weighted nuclear norm minimization and its
+    applications to low level vision".
+
+    Examples
+    --------
+    >>> gaps = np.where(np.eye(20), np.nan, 3.0)
+    >>> np.allclose(snapcube.complete_matrix(gaps), 3, atol=0.01)
+    True
     """
     values = _checked(matrix, gaps=True)
     missing = np.isnan(values)

@@ -1,141 +1,46 @@
-"""Recipes: YAML files that name solvers, priors and schedules."""
+"""Recipes: YAML files that name solvers, priors and schedules, and their resolution for one use."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from pydantic import Field, model_validator
+import torch
+from pydantic import Field, PrivateAttr, model_validator
 
-from snapcube.cubes.errors import InputError, about
-from snapcube.cubes.locations import typed
+from snapcube.cubes.errors import InputError, about, suggestion
+from snapcube.cubes.io.paths import typed
 from snapcube.cubes.settings import (
-    Amount,
     Positive,
-    Real,
     Settings,
-    Whole,
     Word,
+    as_word,
     either,
     find_settings,
     read_settings,
     validated,
 )
-from snapcube.recon.priors.spec import AnyPrior
-from snapcube.recon.subspace import Subspace
+from snapcube.recon.networks.weights import BUNDLED, file_digest
+from snapcube.recon.solvers import SOLVERS, Prior
+from snapcube.recon.stages import Iteration, Needs
+from snapcube.recon.unfolded import NETWORKS, Network
+from snapcube.sim.runtime import usual_defaults
 
+KINDS = ("sd-cassi", "dd-cassi", "video", "other")
 SHIPPED = Path(__file__).parent / "recipes"
-_HEAVY = 0.03  # noise, as a share of the scene's peak
-
-# The share of a stage's result that is the estimate from which it began. Two methods err in
-# different ways, so their mean is often better than either.
-Keep = Annotated[Amount, Field(lt=1)]
-
-
-class Schedule(Settings):
-    """Falls geometrically over the stage's steps, or over the first ``steps`` of them."""
-
-    start: Positive
-    stop: Positive
-    steps: Annotated[Whole, Field(ge=1)] | None = None
-
-
-class NoiseResponse(Settings):
-    """Sigma grows by ``sigma * noise`` and rho by ``rho * noise^2``. Heavy noise adds ``steps``."""
-
-    sigma: Amount = 0.0
-    rho: Amount = 0.0
-    steps: Annotated[Whole, Field(ge=0, le=100_000)] = 0
-
-
-class Iteration(Settings):
-    """A stage of plug-and-play steps."""
-
-    solver: Annotated[Literal["gap", "accelerated-gap", "admm"], Word]
-    prior: AnyPrior
-    steps: Annotated[Whole, Field(ge=1, le=100_000)]
-    sigma: Annotated[
-        Amount | Schedule, either(lambda given: Schedule if isinstance(given, dict) else None)
-    ]
-    rho: Amount = 0.0
-    momentum: Annotated[Real, Field(ge=0, le=1)] = 0.0
-    relaxation: Annotated[Positive, Field(le=2)] = 1.0
-    noise: NoiseResponse = Field(default_factory=NoiseResponse)
-    tolerance: Amount = 1e-4
-    subspace: Subspace | None = None
-    when: Annotated[Literal["clean", "noisy"], Word] | None = None
-    average: Annotated[Amount, Field(le=1)] = 0.0  # the result is the mean of this share of steps
-    keep: Keep = 0.0
-    doubt: Positive | None = None  # after a video network: its error, in its views' variances
-
-    def sigmas(self, noise: float) -> list[float]:
-        extra, steps = self.noise.sigma * noise, self.steps + self.noise.steps * (noise > _HEAVY)
-        if not isinstance(self.sigma, Schedule):
-            return [self.sigma + extra] * steps
-        falling = min(self.sigma.steps or steps, steps)
-        sigmas: list[float] = np.geomspace(
-            self.sigma.start + extra, self.sigma.stop + extra, falling
-        ).tolist()
-        return sigmas + sigmas[-1:] * (steps - falling)
-
-    def runs_at(self, noise: float) -> bool:
-        return self.when != ("clean" if noise > _HEAVY else "noisy")
-
-    @property
-    def most_steps(self) -> int:
-        return self.steps + self.noise.steps
-
-    def rho_at(self, noise: float) -> float:
-        return self.rho + self.noise.rho * noise**2
-
-    @property
-    def reach(self) -> int:
-        return self.prior.reach
-
-    def bytes_per_pixel(self, planes: int) -> int:
-        """About the most memory that the stage takes, with the result."""
-        if self.subspace:
-            return 4 * (3 * planes + (6 + self.prior.copies) * self.subspace.spectra + 30)
-        return 4 * ((7 + self.prior.copies) * planes + 20)
-
-    @model_validator(mode="after")
-    def _fits_solver(self) -> Self:
-        if (self.momentum or self.relaxation != 1) and self.solver != "gap":
-            raise ValueError("only the solver gap takes 'momentum' and 'relaxation'. Remove them.")
-        if self.solver == "accelerated-gap" and (self.rho or self.noise.rho):
-            raise ValueError("accelerated-gap with a rho is admm. Name that solver.")
-        return self
-
-
-class Network(Settings):
-    """A stage that runs an unfolded network, averaged over ``views`` mirror images.
-
-    The video network takes more views as long as their stages add up to at most ``passes``.
-    """
-
-    solver: Annotated[Literal["video-network", "spectral-network"], Word]
-    weights: Path | None = None
-    views: Annotated[Whole, Field(ge=1, le=8)] = 1
-    passes: Annotated[Whole, Field(ge=1)] | None = None
-    keep: Keep = 0.0
-
-    @property
-    def most_steps(self) -> int:
-        return 1
-
-    @property
-    def reach(self) -> int:
-        return 32
-
-    def bytes_per_pixel(self, planes: int) -> int:
-        return 260 * planes if self.solver == "video-network" else 16 * planes + 850
 
 
 def _stage_model(given: object) -> type[Iteration | Network]:
-    solver = given.get("solver") if isinstance(given, dict) else None
-    return Network if "network" in str(solver).lower() else Iteration
+    solver = as_word(given.get("solver", "gap")) if isinstance(given, dict) else "gap"
+    if not isinstance(solver, str) or solver not in SOLVERS | NETWORKS:
+        raise ValueError(
+            f"unknown solver '{solver}'. {suggestion(str(solver), SOLVERS | NETWORKS)}"
+        )
+    return NETWORKS.get(solver, Iteration)
 
 
 Stage = Annotated[Iteration | Network, either(_stage_model)]
@@ -143,69 +48,127 @@ Stages = Annotated[tuple[Stage, ...], Field(min_length=1, max_length=64)]
 
 
 class Recipe(Settings):
-    """Stages run in turn, after those of the recipe that this one ``follows``.
+    """The keys at the top of a recipe file.
 
     The list for the instrument's own kind is preferred to ``spectral``, and that to ``stages``.
+
+    Attributes
+    ----------
+    name
+        By default it is the file's own.
+    description
+        Any text.
+    follows
+        A shipped recipe whose stages run first.
+    for_own_prior
+        The recipe that serves instead, when the user brings a prior.
+    stages
+        The stages, for any kind of instrument.
+    spectral
+        The stages for both dispersers.
+    sd_cassi, dd_cassi, video
+        The stages for that kind.
+    other
+        The stages for an operator of your own. Without this or ``stages``, it takes ``video``.
+    start
+        The first estimate: a grey cube that fits the snapshot, zero, or H'y as in published
+        scripts.
+    peak
+        The scene's brightest value. By default it is estimated.
+    estimate_dark
+        Whether to estimate a dark level that the detector does not declare.
+    drop_hot_pixels
+        Whether to leave out pixels that are far brighter than their neighbours.
     """
 
     name: str = "unnamed"
     description: str = ""
     follows: str | None = None
-    for_own_prior: str | None = None  # the recipe that serves instead, when a user brings a prior
+    for_own_prior: str | None = None
     stages: Stages | None = None
     spectral: Stages | None = None
     sd_cassi: Stages | None = None
     dd_cassi: Stages | None = None
     video: Stages | None = None
+    other: Stages | None = None
     start: Annotated[Literal["plain", "zero", "published"], Word] = "plain"
     peak: Positive | None = None
     estimate_dark: bool = True
     drop_hot_pixels: bool = True
 
+    _kind: str | None = PrivateAttr(None)
+    _prior: Prior | None = PrivateAttr(None)
+
+    @property
+    def kind(self) -> str | None:
+        """The kind of instrument that it was resolved for, if it has been."""
+        return self._kind
+
+    @property
+    def prior(self) -> Prior | None:
+        """The user's own prior that it was resolved with, if any."""
+        return self._prior
+
     @cached_property
-    def as_json(self) -> str:
-        return self.model_dump_json(exclude_none=True)
+    def attrs(self) -> dict[str, str]:
+        """The record that a result keeps."""
+        attrs = {"recipe": self.model_dump_json(exclude_none=True)}
+        if self.prior:
+            named = self.prior if hasattr(self.prior, "__qualname__") else type(self.prior)
+            attrs["prior"] = f"{named.__module__}:{named.__qualname__}"
+        return attrs
+
+    @property
+    def digest(self) -> str:
+        """Changes with its settings and with the weights that it may use, wherever they lie."""
+        settings = self.model_dump(mode="json", exclude={"name", "description"})
+        settings = _map_weights(settings, lambda file: file and file_digest(Path(str(file))))
+        ours = [file_digest(path) for path in sorted(BUNDLED.glob("*.safetensors"))]
+        return hashlib.sha256(json.dumps([settings, ours]).encode()).hexdigest()[:16]
+
+    def needs(self, planes: int) -> Needs:
+        """What a resolved recipe takes. For a user's prior, the reach is a generous guess."""
+        steps, reach, sizes, guides = zip(
+            *(s.needs(planes) for s in self.stages or ()), strict=True
+        )
+        guiding = (resolve_recipe(name, str(self.kind)) for name in set(chain(*guides)))
+        total = sum(steps) + sum(each.needs(planes).steps for each in guiding)
+        return Needs(total, 48 if self.prior else max(reach), max(sizes))
+
+    @property
+    def local_px(self) -> int | None:
+        """The side of the tiles that its stages ask for, each with its own spectral bases."""
+        spaces = [stage.subspace for stage in self.stages or ()]
+        return min((space.local_px for space in spaces if space and space.local_px), default=None)
+
+    @cached_property
+    def pilot(self) -> "Recipe | None":
+        """The first stages, as far as they find the spectra that a capture's tiles can share."""
+        spaces = enumerate(stage.subspace for stage in self.stages or ())
+        fitted = [at for at, space in spaces if at and space and space.fit and not space.learn]
+        if not fitted or self.local_px or not self.stages:
+            return None
+        last = self.stages[fitted[-1]].model_copy(update={"steps": 1, "when": None})
+        return self.model_copy(update={"stages": (*self.stages[: fitted[-1]], last)})
 
     def stages_for(self, kind: str) -> tuple[Iteration | Network, ...]:
-        stages = (
-            getattr(self, kind.replace("-", "_"))
-            or (kind != "video" and self.spectral)
-            or self.stages
-            or ()
-        )
-        first = stages[0].solver if stages else None
-        if self.follows and first != "video-network":  # which has no use for an earlier estimate
+        """All the stages that run for this kind of instrument."""
+        spectral = kind.endswith("cassi") and self.spectral
+        stages = getattr(self, kind.replace("-", "_")) or spectral or self.stages
+        stages = stages or (kind == "other" and self.video) or ()
+        if self.follows and (not stages or isinstance(stages[0], Iteration) or stages[0].refines):
             stages = load_recipe(self.follows).stages_for(kind) + stages
         if all(isinstance(stage, Iteration) and stage.when for stage in stages):
             raise InputError(
                 f"the recipe '{self.name}' has no stage that always runs for {kind}. Choose "
                 "another, or add one."
             )
-        if first == ("spectral-network" if kind == "video" else "video-network"):
+        if unfit := [s.solver for s in stages if isinstance(s, Network) and kind not in s.kinds]:
             raise InputError(
-                f"the recipe '{self.name}' has a {first}, which cannot serve {kind}. Choose "
-                "another."
+                f"the recipe '{self.name}' has a {unfit[0]}, which cannot serve the kind '{kind}'. "
+                "Choose another."
             )
         return stages
-
-    def resolved(self, kind: str) -> "Recipe":
-        """The same recipe for one kind of instrument, as a single list that refers to no other."""
-        lists = dict.fromkeys(("follows", "spectral", "sd_cassi", "dd_cassi", "video"))
-        settings = {key: getattr(self, key) for key in Recipe.model_fields}
-        return Recipe.model_validate({**settings, **lists, "stages": self.stages_for(kind)})
-
-    def with_weights(self, path: Path) -> "Recipe":
-        """A resolved recipe with this file for its unfolded network, or else for its priors."""
-        changed = self.model_dump()
-        networks = [stage for stage in changed["stages"] if "views" in stage]
-        for stage in networks:
-            stage["weights"] = path
-        changed = changed if networks else map_weights(changed, lambda _: path)
-        if not networks and changed == self.model_dump():
-            raise InputError(
-                f"the recipe '{self.name}' has no network to take {path}. Choose one that has."
-            )
-        return validated(Recipe, changed)
 
     @model_validator(mode="after")
     def _follows_a_shipped_one(self) -> Self:
@@ -234,9 +197,71 @@ def load_recipe(source: RecipeLike) -> Recipe:
         )
     if source in shipped_recipes():
         return _shipped(source)
-    return _read(
-        find_settings(source if isinstance(source, str) else Path(source), SHIPPED, "recipe")
-    )
+    return _read(find_settings(source, SHIPPED, "recipe"))
+
+
+@usual_defaults()
+def resolve_recipe(
+    source: RecipeLike, kind: str, prior: Prior | None = None, weights: str | Path | None = None
+) -> Recipe:
+    """The recipe as one list of stages for this kind of instrument, with the user's own parts.
+
+    Its weights files have been read, so a bad one is reported before any work is done.
+    """
+    recipe = load_recipe(source)
+    if prior is None and weights is None:
+        if recipe.kind == kind:
+            return recipe
+        if '"weights"' not in recipe.attrs["recipe"]:  # a user's file may change between calls
+            return _resolved_once(recipe, kind)
+    if prior is not None and not callable(prior):
+        raise InputError(f"a prior is a function (cube, sigma) -> cube, but this is {prior!r:.60}.")
+    recipe = recipe if prior is None else load_recipe(recipe.for_own_prior or recipe)
+    return _resolved(recipe, kind, prior, weights)
+
+
+def _resolved(
+    given: Recipe, kind: str, prior: Prior | None = None, weights: str | Path | None = None
+) -> Recipe:
+    keys = {key: getattr(given, key) for key in Recipe.model_fields}
+    lists = dict.fromkeys(["follows", "spectral", *(each.replace("-", "_") for each in KINDS)])
+    recipe = Recipe.model_validate({**keys, **lists, "stages": given.stages_for(kind)})
+    recipe = recipe if weights is None else _with_weights(recipe, Path(weights).absolute())
+    for stage in recipe.stages or ():
+        if prior is not None and (isinstance(stage, Network) or stage.subspace):
+            raise InputError(
+                f"the recipe '{recipe.name}' has a network or a subspace, so its prior cannot be "
+                "replaced. Use 'pnp'."
+            )
+        if isinstance(stage, Network):
+            stage.network(torch.device("cpu"))
+        elif name := stage.prior.traits.guide:
+            stages = load_recipe(name).stages_for(kind)
+            if any(isinstance(each, Iteration) and each.prior.traits.guide for each in stages):
+                raise InputError(
+                    f"the recipe '{name}' has a guide, so it cannot be one. Choose another."
+                )
+        elif prior is None:
+            stage.prior.make()
+    recipe._kind, recipe._prior = kind, prior
+    return recipe
+
+
+_resolved_once = lru_cache(maxsize=32)(_resolved)
+
+
+def _with_weights(recipe: Recipe, path: Path) -> Recipe:
+    """With this file for its unfolded networks, or else for its priors."""
+    changed = recipe.model_dump()
+    networks = [stage for stage in changed["stages"] if stage["solver"] in NETWORKS]
+    for stage in networks:
+        stage["weights"] = path
+    changed = changed if networks else _map_weights(changed, lambda _: path)
+    if not networks and changed == recipe.model_dump():
+        raise InputError(
+            f"the recipe '{recipe.name}' has no network to take {path}. Choose another."
+        )
+    return validated(Recipe, changed)
 
 
 @cache
@@ -245,28 +270,16 @@ def _shipped(name: str) -> Recipe:
 
 
 def _read(path: Path) -> Recipe:
-    settings = map_weights(
-        read_settings(path),
-        lambda file: file and path.absolute().parent / typed(str(file)),
-    )
+    folder = path.absolute().parent
+    settings = _map_weights(read_settings(path), lambda file: file and folder / typed(str(file)))
     with about(path):
         return validated(Recipe, {"name": path.stem, **settings})
 
 
-def weights_in(recipe: Recipe) -> list[Path]:
-    """The weights files that the recipe names itself."""
-    found: list[Any] = []
-    if "weights" in recipe.as_json:
-        map_weights(recipe.model_dump(), found.append)
-    return [path for path in found if path]
-
-
-def map_weights(settings: Any, change: Callable[[object], object]) -> Any:
+def _map_weights(settings: Any, change: Callable[[object], object]) -> Any:
     if isinstance(settings, list | tuple):
-        return type(settings)(map_weights(each, change) for each in settings)
+        return type(settings)(_map_weights(each, change) for each in settings)
     if not isinstance(settings, dict):
         return settings
-    return {
-        key: change(value) if key == "weights" else map_weights(value, change)
-        for key, value in settings.items()
-    }
+    items = settings.items()
+    return {k: change(v) if k == "weights" else _map_weights(v, change) for k, v in items}

@@ -1,4 +1,7 @@
-"""Plug-and-play solvers. Each yields one step per noise level; the caller decides when to stop."""
+"""Plug-and-play solvers. Each yields one step per noise level, and the caller decides when to stop.
+
+A new solver is a generator like these, and a line in ``SOLVERS``.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -7,8 +10,8 @@ import torch
 from torch import Tensor
 
 from snapcube.recon.data import DataTerm
-from snapcube.sim.arithmetic import combined
-from snapcube.sim.operator import Operator
+from snapcube.sim.kernels.arithmetic import combined
+from snapcube.sim.operators.base import LinearMap
 
 Prior = Callable[[Tensor, float], Tensor]
 
@@ -22,7 +25,7 @@ class Step(NamedTuple):
 
 
 def gap(
-    data: DataTerm[Operator],
+    data: DataTerm[LinearMap],
     prior: Prior,
     start: Step,
     sigmas: Iterable[float],
@@ -35,14 +38,12 @@ def gap(
     The projection is exact for zero rho, and gives way to noise above that. A
     ``relaxation`` above one steps past it, which pays while the prior smooths strongly.
     """
-    weigh = data.weigher(rho)
+    weigh = data.gram_inverse(rho)
     z, previous = start.estimate, start.memory
     for sigma in sigmas:
-        v = (
-            z
-            if previous is None or not momentum
-            else combined(1 + momentum, z, -momentum, previous)
-        )
+        v = z
+        if momentum and previous is not None:
+            v = combined(1 + momentum, z, -momentum, previous)
         r = data.residual(v)
         previous = z if momentum else None
         c = weigh(r if relaxation == 1 else combined(relaxation, r, 0, r))
@@ -51,14 +52,14 @@ def gap(
 
 
 def admm(
-    data: DataTerm[Operator], prior: Prior, start: Step, sigmas: Iterable[float], rho: float = 0
+    data: DataTerm[LinearMap], prior: Prior, start: Step, sigmas: Iterable[float], rho: float = 0
 ) -> Iterator[Step]:
     """Plug-and-play ADMM: ``x = prox(z - u)``, ``z = D(x + u)``, ``u += x - z``.
 
     The dual u only ever acts through ``s = Hu``, so that one snapshot is kept in place of a cube.
     For zero rho, s is the running sum of the residuals, and this is accelerated GAP.
     """
-    weigh, ridge = data.weigher(rho), rho * float(data.mean_gram.detach())
+    weigh, ridge = data.gram_inverse(rho), rho * float(data.mean_gram.detach())
     z, r = start.estimate, data.residual(start.estimate)
     s = torch.zeros_like(r) if start.memory is None else start.memory
     for sigma in sigmas:
@@ -67,3 +68,28 @@ def admm(
         r = data.residual(z)
         s = combined(1, combined(1, s, 1, r), -ridge, c)
         yield Step(z, s, r)
+
+
+class Solver(NamedTuple):
+    """A row of ``SOLVERS``.
+
+    Attributes
+    ----------
+    steps
+        Takes the data term, the prior, the start and the sigmas, and then the ``keys``.
+    keys
+        The keys of a stage that it takes, among ``rho``, ``momentum`` and ``relaxation``.
+    has_dual
+        Whether its state includes a dual variable, as ADMM's does.
+    """
+
+    steps: Callable[..., Iterator[Step]]
+    keys: tuple[str, ...]
+    has_dual: bool
+
+
+SOLVERS = {
+    "gap": Solver(gap, ("rho", "momentum", "relaxation"), has_dual=False),
+    "accelerated-gap": Solver(admm, (), has_dual=True),
+    "admm": Solver(admm, ("rho",), has_dual=True),
+}

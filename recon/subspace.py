@@ -1,6 +1,7 @@
 """Spectral subspaces: the cube as a few spectra times as many coefficient images."""
 
-from typing import Annotated, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
@@ -8,12 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.cubes.settings import Amount, Positive, Settings, Whole
-from snapcube.recon.data import DataTerm
-from snapcube.recon.plain import exposures, without_optics
-from snapcube.recon.statistics import cosines
-from snapcube.sim.compound import Camera
-from snapcube.sim.folded import expand
-from snapcube.sim.operator import CodedSum
+from snapcube.recon.data import DataTerm, shots_of, without_optics
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.coded_sum import CodedSum
+from snapcube.sim.operators.subspace import cosines, expand
 
 _MOST_EQUATIONS = 40_000
 _MEAN_VARIANCE = 0.025  # how far the mean spectrum may be from what is known of it, squared
@@ -22,9 +21,22 @@ _ONE_COLOUR = 0.001  # a scene whose colours vary less than this is of one colou
 
 
 class Subspace(Settings):
-    """One spectrum for brightness, and cosines for colour, the k-th of size ``colour / k^decay``.
+    """A few spectra that every pixel is a mixture of: one for brightness, and cosines for colour.
 
-    The sizes are the prior's: a data step moves the cube along the larger spectra.
+    A data step moves the cube along the larger spectra.
+
+    Attributes
+    ----------
+    spectra
+        How many there are.
+    colour, decay
+        The k-th cosine has the size ``colour / k^decay``.
+    fit
+        Whether to adapt the spectra to the estimate so far.
+    learn
+        The share of colour that follows the estimate's own spectra, in place of cosines.
+    local_px
+        Solve in tiles of this side, each with its own spectra.
     """
 
     spectra: Annotated[Whole, Field(ge=1, le=64)] = 8
@@ -32,9 +44,7 @@ class Subspace(Settings):
     decay: Amount = 0.5
     fit: bool = True  # whether to adapt the spectra to the estimate so far
     learn: Annotated[Amount, Field(le=1)] = 0.0  # the share of colour that follows the estimate's
-    local_px: Annotated[Whole, Field(ge=32)] | None = (
-        None  # tiles this small, each with its own bases
-    )
+    local_px: Annotated[Whole, Field(ge=32)] | None = None
 
 
 class Factored(NamedTuple):
@@ -50,12 +60,11 @@ class Factored(NamedTuple):
         if basis is None:
             return Factored(None, self.cube())
         change = torch.linalg.pinv(basis)
-        return Factored(
-            basis, expand(change if self.basis is None else change @ self.basis, self.coefficients)
-        )
+        change = change if self.basis is None else change @ self.basis
+        return Factored(basis, expand(change, self.coefficients))
 
 
-class Character(NamedTuple):
+class SpectralStatistics(NamedTuple):
     """What a basis is fitted to. The tiles of a capture share it, so that no seams show."""
 
     mean: Tensor  # the mean spectrum, times the scene's mean square brightness
@@ -63,7 +72,9 @@ class Character(NamedTuple):
     texture: Tensor  # the variance of brightness's fine detail
 
     @classmethod
-    def of(cls, data: DataTerm[Camera], estimate: Factored, spec: Subspace) -> "Character | None":
+    def of(
+        cls, data: DataTerm[Operator], estimate: Factored, spec: Subspace
+    ) -> "SpectralStatistics | None":
         if not spec.fit or len(estimate.coefficients) == 1:
             return None
         planes = data.operator.cube_shape[0]
@@ -75,38 +86,46 @@ class Character(NamedTuple):
         grey = functional.avg_pool2d(values[:1], 3, 1, 1, count_include_pad=False)[0]
         light = grey.square().mean() + 1e-12
         known = basis @ (values.flatten(1) @ grey.flatten()) / (light * grey.numel())
-        blocks = (
+        few = (
             functional.avg_pool2d(values, 2, ceil_mode=True) if spec.learn else values[:, ::3, ::3]
         )
-        blocks = blocks.flatten(1)
+        blocks = few.flatten(1)
         moments = basis @ (blocks @ blocks.T / blocks.shape[1]) @ basis.T / planes
-        shot = exposures(data)[0]
-        plain = without_optics(
-            shot, grey if isinstance(shot.operator, CodedSum) else estimate.cube()
-        )
-        return cls(
-            light * _unit(_mean_spectrum(plain, grey, known)),
-            moments,
-            (values[0] - grey).square().mean(),
-        )
+        if (shot := shots_of(data)[0]).operator.is_coded:
+            near = grey if shot.operator.is_diagonal else estimate.cube()
+            known = _mean_spectrum(without_optics(shot, near), grey, known)
+        return cls(light * _unit(known), moments, (values[0] - grey).square().mean())
 
 
-def fitted_basis(planes: int, spec: Subspace, character: Character | None) -> Tensor:
+Spectra = dict[int, SpectralStatistics | None]  # by the place of each stage in its recipe
+
+
+def mean_statistics(found: Sequence[Spectra]) -> Spectra:
+    """Those of a whole scene, from those of some windows in it."""
+
+    def mean(parts: list[Any]) -> SpectralStatistics:
+        return SpectralStatistics(*(torch.stack(x).mean(0).cpu() for x in zip(*parts, strict=True)))
+
+    numbers = [n for first in found[:1] for n, statistics in first.items() if statistics]
+    return {n: mean([each[n] for each in found]) for n in numbers}
+
+
+def fitted_basis(planes: int, spec: Subspace, statistics: SpectralStatistics | None) -> Tensor:
     """A basis that suits the scene. The first spectrum has a mean square of one."""
     waves = cosines(planes, spec.spectra)
     first, colour = torch.ones_like(waves[:, 0]), spec.colour
-    if character:
-        mean, moments = _unit(character.mean.cpu()), character.moments.cpu()
+    if statistics:
+        mean, moments = _unit(statistics.mean.cpu()), statistics.moments.cpu()
         variety = max(float(moments.trace() - mean @ moments @ mean / planes), 1e-4)
         # Where colours vary little and brightness much, a residual is more likely brightness.
-        colour *= (variety / (25 * max(float(character.texture), 1e-5))) ** 0.15
+        colour *= (variety / (25 * max(float(statistics.texture), 1e-5))) ** 0.15
         # The mean's fine features belong to the whole scene, its colour only if there is no other.
         broad = waves @ (waves.T @ (mean - 1))
         first = _unit(mean - broad * variety / (variety + _ONE_COLOUR))
     sizes = colour / torch.arange(waves.shape[1]).to(waves).clamp(min=1) ** spec.decay
     beside = torch.eye(planes) - torch.outer(first, first) / planes
     others = beside @ waves * sizes * planes**0.5
-    if character and spec.learn:
+    if statistics and spec.learn:
         variances, spectra = torch.linalg.eigh((beside @ moments @ beside).double())
         own = beside @ (spectra * variances.clamp(min=0) ** _TEMPER).float()
         own = own * others.norm() / (own.norm() + 1e-12)
@@ -139,9 +158,8 @@ def _mean_spectrum(data: DataTerm[CodedSum], grey: Tensor, known: Tensor) -> Ten
     for plane, (mask, top, left, down, right) in enumerate(operator.places):
         row = (lines - down).clamp(0, rows - 1)
         code = operator.masks[mask, top + row, left : left + columns]
-        responses[plane, ..., right : right + columns] = (
-            code * grey[row] * (row == lines - down)[..., None]
-        )
+        lit = (row == lines - down)[..., None]
+        responses[plane, ..., right : right + columns] = code * grey[row] * lit
 
     def differences(values: Tensor) -> Tensor:
         return (values[..., 0, :, :-1] - values[..., 1, :, 1:]).flatten(-2)

@@ -1,32 +1,31 @@
-"""Run an unfolded network as a stage, averaged over mirror images of the problem."""
+"""A recipe's stage that runs an unfolded network, averaged over mirror images of the problem."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
+from typing import Annotated, ClassVar
 
 import torch
-from torch import Tensor
+from pydantic import Field
+from torch import Tensor, nn
 
-from snapcube.recon.data import DataTerm, batched
+from snapcube.cubes.settings import Settings, Whole, Word
+from snapcube.recon.data import DataTerm, batched, shots_of, without_optics
 from snapcube.recon.driver import Driver
-from snapcube.recon.filling import blurred
-from snapcube.recon.networks.batching import together
+from snapcube.recon.networks.execution import together
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
 from snapcube.recon.networks.weights import bundled, trained
-from snapcube.recon.plain import exposures, is_whole, mended, without_optics
-from snapcube.recon.recipe import Network
 from snapcube.recon.solvers import Step
-from snapcube.recon.statistics import cosines
+from snapcube.recon.stages import Keep, Needs, State
 from snapcube.recon.subspace import Factored
-from snapcube.sim.compound import Camera, Compound
-from snapcube.sim.folded import expand
-from snapcube.sim.geometry import Geometry
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.coded_sum import CodedSum
+from snapcube.sim.operators.subspace import cosines, expand
 
 _LEAST_TRUST = 0.02
-_DOUBT_PX = 12.0  # the blur over which the views' variance is judged
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
 
@@ -52,78 +51,153 @@ _VIEWS = [
 ]
 
 
-def run_network(
-    stage: Network,
-    data: DataTerm[Camera],
-    estimate: Factored,
-    wavelengths: Sequence[float],
-    driver: Driver,
-) -> tuple[Tensor, Tensor | None]:
-    """The mean of the network's cubes, as one step of the history.
+class Network(Settings):
+    """A stage that runs an unfolded network.
 
-    For video there is also the ``(y, x)`` variance among them, if there are several.
+    Attributes
+    ----------
+    solver
+        ``video-network`` or ``spectral-network``.
+    weights
+        A file in place of the bundled one, relative to the recipe.
+    views
+        The number of mirror images of the problem that are solved and averaged.
+    passes
+        The video network takes more views, while their stages add up to at most this.
+    keep
+        The result is mixed with this share of the stage's start.
     """
-    if stage.solver == "video-network":
-        cube, variance = _video(stage, data, start := estimate.cube(), driver)
-    else:
-        change = _refined(stage, data, estimate, (wavelengths[0], wavelengths[-1]), driver)
-        cube, variance = change.add_(start := estimate.cube()), None
-    last = driver.run([Step(cube, residual=data.residual(cube))], Step(start), [0.0])
-    return last.estimate, variance
+
+    kinds: ClassVar[tuple[str, ...]]  # of the instruments that it serves
+    refines: ClassVar[bool]  # whether it has any use for an earlier stage's estimate
+    subspace: ClassVar[None] = None
+
+    solver: Annotated[str, Word]
+    weights: Path | None = None
+    views: Annotated[Whole, Field(ge=1, le=8)] = 1
+    passes: Annotated[Whole, Field(ge=1)] | None = None
+    keep: Keep = 0.0
+
+    def runs_at(self, noise: float) -> bool:
+        return True
+
+    def needs(self, planes: int) -> Needs:
+        """What the stage takes, on a cube of so many planes."""
+        raise NotImplementedError
+
+    def network(self, device: torch.device) -> nn.Module:
+        """The network, with its weights."""
+        raise NotImplementedError
+
+    def cubes(self, state: State) -> list[Tensor]:
+        """The network's cube, and then the result of each step that follows it."""
+        raise NotImplementedError
+
+    def run(self, state: State, number: int, name: str) -> None:
+        """Improve the state's estimate."""
+        steps = [Step(cube, residual=state.data.residual(cube)) for cube in self.cubes(state)]
+        last = state.driver.run(name, steps, Step(state.estimate.cube()), [0.0] * len(steps))
+        state.estimate, state.memories = Factored(None, last.estimate), {}
 
 
-def within_doubt(cube: Tensor, start: Tensor, variance: Tensor, most: float) -> Tensor:
-    """``cube``, drawn back to the network's ``start`` where that is the surer of the two.
+class VideoStage(Network):
+    """The video network takes one shot, through ideal optics and with no pixel missing.
 
-    The network's squared error is about ``most`` times the variance among its views. Where the
-    two cubes differ by more than that, the rest is the other's error.
+    For any other capture, a TV solution stands in for what is missing or blurred.
     """
-    apart = (cube - start).square().mean(0)
-    doubt, apart = blurred(torch.stack([variance, apart]), _DOUBT_PX)
-    return start.lerp(cube, (most * doubt / (apart + 1e-12)).clamp(max=1))
+
+    kinds, refines = ("video",), False
+
+    def needs(self, planes: int) -> Needs:
+        return Needs(1 + _DATA_STEPS, 32, 260 * planes, ("gap-tv", "admm-tv"))
+
+    def network(self, device: torch.device) -> VideoNetwork:
+        return trained(VideoNetwork.sized_for, self.weights or bundled("video"), device)
+
+    def cubes(self, state: State) -> list[Tensor]:
+        data, ideal = state.data, state.data.operator.is_diagonal
+        if not (whole := ideal and torch.equal(data.operator.gram > 0, data.seen > 0)):
+            state.estimate = state.guide("gap-tv" if ideal else "admm-tv")
+        estimate = state.estimate.cube()
+        count = max(self.views, (self.passes or 0) // len(self.network(estimate.device).stages))
+        views = []
+        for shot in (without_optics(each, estimate) for each in shots_of(data)):
+            for view in islice(self._videos(shot if whole else _filled(shot, estimate)), count):
+                state.driver.on_step()
+                views.append(view)
+        videos, state.network = [_mean(iter(views), len(views), state.driver)], None
+        for _ in range(0 if ideal else _DATA_STEPS):
+            videos.append(data.prox(videos[-1], 1e-3 + _CAUTION * data.noise**2))
+        if len(views) > 1:
+            variance = torch.stack([(view - videos[0]).square().mean(0) for view in views]).mean(0)
+            state.network = videos[-1], variance
+        return videos
+
+    def _videos(self, data: DataTerm[CodedSum]) -> Iterator[Tensor]:
+        network, codes = self.network(data.snapshot.device), data.operator.codes
+        noise = 0.6 * data.noise  # motion inflates the estimate more than training allowed for
+        for index, view in enumerate(_VIEWS):
+            view = replace(view, flips=(*view.flips, -3)) if index % 2 else view  # time reversed
+            operator = CodedSum.of_codes(view.into(codes))
+            term = DataTerm(operator, view.into(data.snapshot), view.into(data.seen), noise)
+            video = together(
+                lambda terms: network(batched(terms, codes.device)), term, network, operator.masks
+            )
+            yield view.back(video).contiguous()
 
 
-def _video(
-    stage: Network, data: DataTerm[Camera], estimate: Tensor, driver: Driver
-) -> tuple[Tensor, Tensor | None]:
-    """The network takes one whole plain shot. The estimate makes up for what a capture is not."""
-    shots = [without_optics(shot, estimate) for shot in exposures(data)]
-    shots = shots if is_whole(data) else [mended(shot, estimate) for shot in shots]
-    stages = len(_video_network(stage, estimate.device).stages)
-    count = max(stage.views, (stage.passes or 0) // stages)
-    views = []
-    for view in (each for shot in shots for each in islice(_videos(stage, shot), count)):
-        driver.on_step()
-        views.append(view)
-    video, variance = _mean(iter(views), len(views), driver), None
-    if len(views) > 1:
-        variance = torch.stack([(view - video).square().mean(0) for view in views]).mean(0)
-    for _ in range(0 if data.operator is data.operator.nominal else _DATA_STEPS):
-        video = data.prox(video, 1e-3 + _CAUTION * data.noise**2)
-    return video, variance
+class SpectralStage(Network):
+    """The spectral network corrects an estimate, in the span of a few cosines."""
+
+    kinds, refines = ("sd-cassi", "dd-cassi"), True
+
+    def needs(self, planes: int) -> Needs:
+        return Needs(1, 32, 16 * planes + 850)
+
+    def network(self, device: torch.device) -> SpectralNetwork:
+        return trained(SpectralNetwork.sized_for, self.weights or bundled("spectral"), device)
+
+    def cubes(self, state: State) -> list[Tensor]:
+        data, span = state.data, (state.wavelengths[0], state.wavelengths[-1])
+        if (trust := _trust(data.operator)) < _LEAST_TRUST:
+            return [state.estimate.cube()]
+        capture = Refinement.of(data, state.estimate.cube(), span)
+        change = _mean(
+            self._changes(data.operator.nominal, capture, span), self.views, state.driver
+        )
+        return [expand(capture.basis * trust, change).add_(state.estimate.cube())]
+
+    def _changes(
+        self, operator: CodedSum, capture: Refinement, span: tuple[float, float]
+    ) -> Iterator[Tensor]:
+        network = self.network(capture.start.device)
+        # The network knows dispersion along x, and a shear that moves the red to the right.
+        _, top, _, down, right = operator.places[-1] - operator.places[0]
+        mirrors: list[tuple[int, ...]] = [(), (-1, -2), (-1,), (-2,)]
+        if operator.is_sheared:
+            mirrors = mirrors[1:3] if (down + right < 0) == (span[0] <= span[1]) else mirrors[::3]
+        for view in (_View(bool(top or down), flips) for flips in mirrors):
+            step = partial(_viewed, view, capture.data_step)
+            start, openness = view.into(capture.start), view.into(capture.openness)
+            seen = replace(capture, start=start, openness=openness, data_step=step)
+            yield view.back(together(network, seen, network, start))
 
 
-def _refined(
-    stage: Network,
-    data: DataTerm[Camera],
-    estimate: Factored,
-    span: tuple[float, float],
-    driver: Driver,
-) -> Tensor:
-    """What to add to the estimate. No whole cube is held while the network runs."""
-    if (trust := _trust(data.operator)) < _LEAST_TRUST:
-        return estimate.coefficients.new_zeros(data.operator.cube_shape)
-    capture = Refinement.of(data, estimate.cube(), span)
-    change = _mean(_changes(stage, data.operator.nominal, capture, span), stage.views, driver)
-    return expand(capture.basis * trust, change)
+NETWORKS = {"video-network": VideoStage, "spectral-network": SpectralStage}
 
 
-def _trust(operator: Camera) -> float:
+def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:
+    """With missing pixels guessed. Behind a measured mask, the network leaves specks at them."""
+    snapshot = data.snapshot + (1 - data.seen) * data.operator.forward(cube)
+    return replace(data, snapshot=snapshot, seen=(data.operator.gram > 0).to(data.seen))
+
+
+def _trust(operator: Operator) -> float:
     """The spectral network's correction fades for instruments unlike those that it was trained on.
 
     It has seen no side camera, and no codes that vary as much with colour as filters make them.
     """
-    if isinstance(operator, Compound) and operator.side is not None:
+    if operator.side is not None:
         return 0.0
     bands, rows, columns = operator.cube_shape
     corner = operator.nominal.cropped(slice(0, min(rows, 64)), slice(0, min(columns, 64))).codes
@@ -140,50 +214,5 @@ def _mean(views: Iterator[Tensor], most: int, driver: Driver) -> Tensor:
     return mean
 
 
-def check_weights(stage: Network) -> None:
-    """Raise now what loading the stage's weights would raise later."""
-    (_video_network if stage.solver == "video-network" else _spectral_network)(
-        stage, torch.device("cpu")
-    )
-
-
-def _videos(stage: Network, data: DataTerm[CodedSum]) -> Iterator[Tensor]:
-    network, codes = _video_network(stage, data.snapshot.device), data.operator.codes
-    noise = 0.6 * data.noise  # motion inflates the estimate more than training allowed for
-    for index, view in enumerate(_VIEWS):
-        view = replace(view, flips=(*view.flips, -3)) if index % 2 else view  # time runs backwards
-        operator = Geometry(len(codes)).operator(view.into(codes))
-        term = DataTerm(operator, view.into(data.snapshot), view.into(data.seen), noise)
-        video = together(
-            lambda terms: network(batched(terms, codes.device)), term, network, operator.masks
-        )
-        yield view.back(video).contiguous()
-
-
-def _changes(
-    stage: Network, operator: CodedSum, capture: Refinement, span: tuple[float, float]
-) -> Iterator[Tensor]:
-    network = _spectral_network(stage, capture.start.device)
-    # The network knows dispersion along x, and a shear that moves the red to the right.
-    _, top, _, down, right = operator.places[-1] - operator.places[0]
-    mirrors: list[tuple[int, ...]] = [(), (-1, -2), (-1,), (-2,)]
-    if operator.is_sheared:
-        mirrors = mirrors[1:3] if (down + right < 0) == (span[0] <= span[1]) else mirrors[::3]
-    views = [_View(bool(top or down), flips) for flips in mirrors]
-    for view in views:
-        step = partial(_viewed, view, capture.data_step)
-        start, openness = view.into(capture.start), view.into(capture.openness)
-        seen = replace(capture, start=start, openness=openness, data_step=step)
-        yield view.back(together(network, seen, network, start))
-
-
 def _viewed(view: _View, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     return view.into(function(view.back(values)))
-
-
-def _video_network(stage: Network, device: torch.device) -> VideoNetwork:
-    return trained(VideoNetwork.sized_for, stage.weights or bundled("video"), device)
-
-
-def _spectral_network(stage: Network, device: torch.device) -> SpectralNetwork:
-    return trained(SpectralNetwork.sized_for, stage.weights or bundled("spectral"), device)

@@ -1,31 +1,55 @@
-"""Quantities that vary with wavelength: a table in the instrument file, or in a CSV beside it."""
+"""Optics that filter the light, and the curves of wavelength that describe them."""
 
 from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from snapcube.cubes.errors import InputError, about
 from snapcube.cubes.settings import Numbers, Positive, Real, Settings, Whole, validated
+from snapcube.cubes.spectra import in_nanometres
 from snapcube.cubes.tables import parse_table, read_text
-from snapcube.cubes.wavelengths import in_nanometres
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
+
+
+class Optic(Settings):
+    """A part of the light's path that weakens it. A key of ``OpticsSpec`` may hold any number."""
+
+    def transmission(self, nm: Array) -> Array | float:
+        """The share of each wavelength that passes."""
+        return 1.0
+
+    def on_mask(self, mask: Tensor) -> Tensor:
+        """The ``(..., y, x)`` mask, times the share that passes at each place."""
+        return mask
 
 
 class Curve(Settings):
-    """Linear between its points. In a ``file``, wavelengths come first, and then the ``column``."""
+    """A quantity that varies with wavelength, and is linear between its points.
 
+    It must span the instrument's wavelengths. Its numbers are stored with each capture.
+
+    Attributes
+    ----------
+    file
+        A text file with one wavelength a row, in nm or um, followed by values.
+    column
+        Which of several columns of values to take, from 1.
+    wavelengths_nm, values
+        The points themselves, in place of a file.
+    """
+
+    shorthand = "file"
     file: str | None = None
     column: Annotated[Whole, Field(ge=1)] | None = None
     wavelengths_nm: Annotated[tuple[Positive, ...], Numbers] = ()
     values: Annotated[tuple[Real, ...], Numbers] = ()
 
     def at(self, nm: Array) -> Array:
-        order = np.argsort(self.wavelengths_nm)
-        return np.asarray(
-            np.interp(nm, np.take(self.wavelengths_nm, order), np.take(self.values, order))
-        )
+        nodes, values = np.array(sorted(zip(self.wavelengths_nm, self.values, strict=True))).T
+        return np.asarray(np.interp(nm, nodes, values))
 
     def require(self, key: str, nm: tuple[float, ...], least: float, most: float) -> None:
         """Refuse a curve that does not span these wavelengths, or leaves a range at them."""
@@ -60,11 +84,6 @@ class Curve(Settings):
             values = table[:, self.column or 1]
             return validated(Curve, {"wavelengths_nm": nm.tolist(), "values": values.tolist()})
 
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_path(cls, given: object) -> object:
-        return {"file": given} if isinstance(given, str) else given
-
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         count = len(self.wavelengths_nm)
@@ -73,3 +92,10 @@ class Curve(Settings):
         if len(set(self.wavelengths_nm)) < count:
             raise ValueError("a wavelength is repeated. Keep one value for each.")
         return self
+
+
+class Filter(Curve, Optic):
+    """An optic whose transmission is its curve."""
+
+    def transmission(self, nm: Array) -> Array:
+        return self.at(nm)

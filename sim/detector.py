@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from snapcube.cubes.errors import InputError, size_text
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
 from snapcube.sim.schema import DetectorSpec
 
 FRAMES = ("dark_frame", "flat_frame", "dead_pixels")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from snapcube.cubes.errors import suggestion
 from snapcube.cubes.settings import Positive, Real, Settings, Whole, Word
 from snapcube.sim.curves import Curve
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
 
 MAX_EXTENT = 16_384
 
@@ -65,7 +65,15 @@ def refractive_index(glass: str, nm: Array) -> Array:
 
 
 class _Imaged(Settings):
-    """A lens, aimed at the middle wavelength, turns an angle a into ``f tan(a)``."""
+    """A lens, aimed at the middle wavelength, turns an angle a into the distance ``f tan(a)``.
+
+    Attributes
+    ----------
+    focal_length_mm
+        That of the lens behind the disperser.
+    pixel_um
+        The detector's pitch.
+    """
 
     focal_length_mm: Positive
     pixel_um: Positive
@@ -81,7 +89,17 @@ class _Imaged(Settings):
 
 
 class Prism(_Imaged):
-    """By default it stands at the minimum deviation of the middle wavelength."""
+    """A prism. Red lands furthest along the axis.
+
+    Attributes
+    ----------
+    glass
+        N-BK7, F2, N-SF11, fused silica or CaF2.
+    apex_deg
+        The angle between its faces.
+    incidence_deg
+        By default, that of minimum deviation for the middle wavelength.
+    """
 
     glass: Annotated[str, Word, AfterValidator(_glass)]
     apex_deg: Annotated[Positive, Field(lt=180)]
@@ -97,7 +115,17 @@ class Prism(_Imaged):
 
 
 class Grating(_Imaged):
-    """``sin(out) = order * wavelength / pitch - sin(incidence)``."""
+    """A grating, with ``sin(out) = order * wavelength / pitch - sin(incidence)``.
+
+    Attributes
+    ----------
+    lines_per_mm
+        One over the pitch.
+    order
+        In a positive order, red lands furthest along the axis.
+    incidence_deg
+        From the normal.
+    """
 
     lines_per_mm: Positive
     order: Annotated[Whole, Field(ge=-100, le=100)] = 1
@@ -109,14 +137,47 @@ class Grating(_Imaged):
 
 
 class Polynomial(Settings):
-    """Pixels, as ``sum coefficients[k] * (wavelength - centre_nm)^k``."""
+    """The displacement in pixels, as ``sum coefficients[k] * (wavelength - centre_nm)^k``.
+
+    Attributes
+    ----------
+    coefficients
+        The constant comes first.
+    centre_nm
+        The wavelength about which it is expanded.
+    """
 
     coefficients: Annotated[tuple[Real, ...], Field(min_length=2, max_length=8)]
     centre_nm: Real = 0.0
 
 
 class Dispersion(Settings):
-    """The least displaced band lands at ``origin_px``, and the spread takes up ``extent_px``."""
+    """How far each band is displaced. Give one of the five laws.
+
+    A displacement that is not whole shares the light between two pixels.
+
+    Attributes
+    ----------
+    axis
+        The direction of the spectrum.
+    pixels_per_band
+        A law: the same signed step from each band to the next.
+    table
+        A law: a curve of pixels against wavelength.
+    polynomial, prism, grating
+        A law.
+    scale
+        Multiplies the law. -1 reverses it.
+    origin_px
+        Where the least displaced band lands.
+    extent_px
+        How much longer than the scene the snapshot is, or for a dual disperser the mask. By default
+        it is just enough.
+    smile_px
+        How much further the spectrum lands at the field's edges than at its middle.
+    keystone_px
+        At the field's edges, how much further out the last band lands than the first.
+    """
 
     axis: Annotated[Literal["x", "y"], Word] = "x"
     pixels_per_band: Annotated[Real, AfterValidator(_step)] | None = None

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from snapcube.cubes.errors import InputError, size_text
-from snapcube.sim.jit import Array
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.operators.coded_sum import CodedSum
 
 Size = tuple[int, int]
 
@@ -26,9 +26,7 @@ class Geometry:
     axis: Literal["x", "y"] = "x"
     step: int = 0
     shears: bool = False
-    uneven: tuple[int, ...] | None = (
-        None  # the displacements, if they are not multiples of the step
-    )
+    uneven: tuple[int, ...] | None = None  # the displacements, if not multiples of the step
     room: int | None = None  # the length that is set aside for them, if not the greatest
 
     @property
@@ -63,8 +61,7 @@ class Geometry:
             raise InputError(
                 f"the {name} is {size_text(size)}, but {self.planes} planes spread over "
                 f"{self.extent} pixels need at least {size_text(self.widened((1, 1)))}. Check "
-                "the axis "
-                "and the step."
+                "the axis and the step."
             )
         return scene
 

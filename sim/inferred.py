@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from snapcube.cubes.axes import in_order
-from snapcube.cubes.errors import InputError, size_text
-from snapcube.cubes.files import Layout, find, pick
-from snapcube.cubes.formats.lazy import Variables
-from snapcube.cubes.labelled import as_cube, find_plane_axis, spectrum_beside
-from snapcube.cubes.limits import check_size
-from snapcube.cubes.locations import Location
+from snapcube.cubes.cube import Variables, as_cube, find, find_plane_axis, in_order, spectrum_beside
+from snapcube.cubes.errors import InputError, check_size, size_text
+from snapcube.cubes.io.paths import Location
+from snapcube.cubes.io.read import Layout, pick
 from snapcube.cubes.settings import validated
-from snapcube.cubes.wavelengths import Wavelengths, in_nanometres, stated_count
+from snapcube.cubes.spectra import Wavelengths, in_nanometres, stated_count
 from snapcube.sim.instrument import Instrument
-from snapcube.sim.jit import Array
-from snapcube.sim.measured import MASK_NAMES, mask_from, shear_of
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.masks import MASK_NAMES, mask_from, shear_of
 from snapcube.sim.schema import InstrumentSpec
 
 log = logging.getLogger(__name__)

@@ -15,30 +15,45 @@ import xarray as xr
 import yaml
 from torch import Tensor
 
+from snapcube.cubes.cube import Variables
 from snapcube.cubes.errors import InputError, size_text
-from snapcube.cubes.formats.lazy import Variables
 from snapcube.cubes.settings import validated
-from snapcube.sim.compound import Camera, Mosaicked
 from snapcube.sim.detector import FRAMES, Detector
-from snapcube.sim.filtering import bayer_sites
 from snapcube.sim.geometry import Geometry, Size
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.masks import generate
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.bayer import Bayer, bayer_sites
 from snapcube.sim.optics import camera
-from snapcube.sim.patterns import generate
 from snapcube.sim.schema import InstrumentSpec
 
 _MOST_SIZES_KEPT = 4
+SNAPSHOT_DIMS = ("row", "column")
 
 
 @dataclass(frozen=True, eq=False)
 class Instrument:
-    """``mask`` is 2-D, or one code a plane. A generated one is None until the size is known."""
+    """A camera, as ``load_instrument`` gives it. It cannot be changed; ``varied`` makes another.
+
+    Attributes
+    ----------
+    spec
+        The keys of its YAML file, as attributes.
+    mask
+        2-D, or one code for each plane. A generated mask is None until its size is known.
+    frames
+        The detector's measured frames, by key.
+    files
+        The identities of the files that hold nothing but its arrays.
+    sources
+        All the files that it was read from.
+    """
 
     spec: InstrumentSpec
     mask: Array | None = None
     frames: Mapping[str, Array] = field(default_factory=dict)
-    files: frozenset[Hashable] = frozenset()  # the identities of those that hold only its arrays
-    sources: tuple[str, ...] = ()  # all the files that it was read from
+    files: frozenset[Hashable] = frozenset()
+    sources: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         """Its arrays cannot be changed, since all that follows from them is computed once."""
@@ -74,46 +89,54 @@ class Instrument:
     def plane_coords(self) -> dict[str, xr.Variable]:
         """Each plane's ``wavelength`` or ``time``. With no interval given, time counts frames."""
         if self.spec.kind != "video":
-            return {
-                "wavelength": xr.Variable("band", np.array(self.spec.wavelengths), {"units": "nm"})
-            }
+            nm = np.array(self.spec.wavelengths)
+            return {"wavelength": xr.Variable("band", nm, {"units": "nm"})}
         interval = self.spec.frame_interval_s
         times = np.arange(self.geometry.planes) * (interval or 1.0)
         return {"time": xr.Variable("frame", times, {"units": "s" if interval else "frame"})}
 
     @property
-    def plane_dims(self) -> tuple[str, ...]:
-        """Those of a cube, before y and x."""
-        return (self.plane_dim, "channel") if self.spec.bayer else (self.plane_dim,)
+    def channels(self) -> int:
+        """The values that a cube has for each plane and pixel: three for colour video, else one."""
+        return 3 if self.spec.bayer else 1
 
     @property
-    def operator(self) -> "Camera | Mosaicked | AnySizeOperator":
-        """The linear part, on torch, with ``forward(cube)`` and ``adjoint(snapshot)``."""
-        return AnySizeOperator(self) if self.mask is None else self.part(slice(None), slice(None))
+    def plane_dims(self) -> tuple[str, ...]:
+        """Those of a cube, before y and x."""
+        return (self.plane_dim, "channel") if self.channels > 1 else (self.plane_dim,)
+
+    @property
+    def operator(self) -> "InstrumentOperator":
+        """The linear part H, on torch, with ``forward(cube)`` and ``adjoint(snapshot)``."""
+        return InstrumentOperator(self)
 
     @cached_property
-    def camera(self) -> Camera:
+    def whole(self) -> Operator:
+        """The operator of the whole scene."""
+        return self.part(slice(None), slice(None))
+
+    @cached_property
+    def camera(self) -> Operator:
         """The operator, less any Bayer filter."""
         assert self.mask is not None, "size the instrument first"
         return camera(self.spec, torch.tensor(self.mask))
 
     @cached_property
-    def fine_camera(self) -> Camera:
+    def fine_camera(self) -> Operator:
         """The one that simulation uses, which may divide each band."""
         assert self.mask is not None, "size the instrument first"
         fineness = self.spec.optics.oversampling
         return camera(self.spec, torch.tensor(self.mask), fineness) if fineness > 1 else self.camera
 
-    def part(self, rows: slice, columns: slice, fine: bool = False) -> Camera | Mosaicked:
+    def part(self, rows: slice, columns: slice, fine: bool = False) -> Operator:
         """The operator of a window of the scene."""
-        whole = self.fine_camera if fine else self.camera
-        rows, columns = (
-            slice(*s.indices(n)[:2])
-            for s, n in zip((rows, columns), whole.scene_shape, strict=True)
-        )
-        if not self.spec.bayer:
-            return whole.cropped(rows, columns)
-        return Mosaicked(whole.cropped(rows, columns), bayer_sites(self.spec.bayer, rows, columns))
+        operator = self.fine_camera if fine else self.camera
+        spans = zip((rows, columns), operator.scene_shape, strict=True)
+        rows, columns = (slice(*span.indices(length)[:2]) for span, length in spans)
+        if (rows.stop - rows.start, columns.stop - columns.start) != operator.scene_shape:
+            operator = operator.cropped(rows, columns)
+        pattern = self.spec.bayer
+        return Bayer(operator, bayer_sites(pattern, rows, columns)) if pattern else operator
 
     @cached_property
     def detector(self) -> Detector:
@@ -131,8 +154,7 @@ class Instrument:
         if self.mask is not None:
             self._require(size, self.camera.scene_shape, "scene")
             return self
-        sized = self._sized.get(size)
-        if sized is None:
+        if (sized := self._sized.get(size)) is None:
             if len(self._sized) >= _MOST_SIZES_KEPT:
                 self._sized.clear()
             if not (mask := generate(self.spec, size)).any():
@@ -140,9 +162,12 @@ class Instrument:
                     f"a scene of {size_text(size)} is so small that its mask is closed everywhere. "
                     "Give a larger one."
                 )
-            sized = replace(self, mask=mask)
-            self._sized[size] = sized
+            sized = self._sized[size] = replace(self, mask=mask)
         return sized
+
+    def sized(self, size: Size = (256, 256)) -> "Instrument":
+        """This instrument, with a mask for scenes of ``size`` if it takes any size."""
+        return self.for_scene(size) if self.mask is None else self
 
     def for_snapshot(self, shape: Sequence[int]) -> "Instrument":
         size = shape[-2], shape[-1]
@@ -168,9 +193,8 @@ class Instrument:
     def digest(self) -> str:
         """Changes with anything that can change a snapshot or a result."""
         names: Any = {"name": True, "description": True, "mask": {"file"}}
-        digest = hashlib.sha256(
-            self.spec.model_dump_json(exclude=names, exclude_defaults=True).encode()
-        )
+        settings = self.spec.model_dump_json(exclude=names, exclude_defaults=True)
+        digest = hashlib.sha256(settings.encode())
         for values in (*self.frames.values(), *([] if self.mask is None else [self.mask])):
             digest.update(str(values.shape).encode())
             digest.update(np.ascontiguousarray(values).data)
@@ -194,20 +218,40 @@ class Instrument:
             )
 
 
-SNAPSHOT_DIMS = ("row", "column")
+@dataclass(frozen=True, eq=False)
+class InstrumentOperator:
+    """An instrument's linear part H, as ``instrument.operator`` gives it.
 
+    Both methods take float32 or float64 tensors on any device, with any leading batch dimensions.
+    They pass gradients. A generated mask takes its size from the tensor.
 
-@dataclass(frozen=True)
-class AnySizeOperator:
-    """The operator of a generated mask, which takes its size from what it is given."""
+    Attributes
+    ----------
+    instrument
+        The instrument. ``solve`` reads its kind and its wavelengths here.
+    part
+        The operator of one tile, where this stands for less than the whole scene.
+    """
 
     instrument: Instrument
+    part: Operator | None = None
+
+    @property
+    def cube_shape(self) -> tuple[int, ...]:
+        """The shape that ``forward`` takes. For a mask of any size, an example: 256 x 256."""
+        return self.instrument.sized().whole.cube_shape
 
     def forward(self, cube: Tensor) -> Tensor:
-        return self.instrument.for_scene((cube.shape[-2], cube.shape[-1])).operator.forward(cube)
+        """The snapshot Hx of a ``(plane, y, x)`` cube."""
+        return self.instrument.sized((cube.shape[-2], cube.shape[-1])).whole.forward(cube)
 
     def adjoint(self, snapshot: Tensor) -> Tensor:
-        return self.instrument.for_snapshot(snapshot.shape).operator.adjoint(snapshot)
+        """The cube H'y: each voxel gets its code times the pixel that it lights."""
+        return self.for_snapshot(snapshot.shape).adjoint(snapshot)
+
+    def for_snapshot(self, shape: Sequence[int]) -> Operator:
+        """The full operator, for a snapshot of this shape."""
+        return self.part or self.instrument.for_snapshot(shape).whole
 
 
 def recorded_instrument(variables: Variables) -> Instrument | None:

@@ -1,6 +1,6 @@
 """Build an instrument's operator. It stays a plain coded sum wherever the optics allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,28 +8,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.sim.compound import Camera, Compound
 from snapcube.sim.curves import Curve
 from snapcube.sim.dispersion import wavelengths_at
 from snapcube.sim.geometry import Geometry
-from snapcube.sim.jit import Array
-from snapcube.sim.operator import CodedSum
-from snapcube.sim.optical import Optical, Taps
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.blurred import Blurred, Taps
+from snapcube.sim.operators.stacked import Stacked
+from snapcube.sim.runtime import usual_defaults
 from snapcube.sim.schema import InstrumentSpec
-from snapcube.sim.usual_torch import usual_defaults
 
 _RGB_NM, _RGB_WIDTH_NM = np.array([[610], [540], [460]]), 35  # Gaussians like a usual sensor's
 _NEGLIGIBLE = 3e-3  # a tap below this is dropped
 
 
 @usual_defaults()
-def camera(spec: InstrumentSpec, mask: Tensor, fineness: int = 1) -> Camera:
+def camera(spec: InstrumentSpec, mask: Tensor, fineness: int = 1) -> Operator:
     """The operator for a mask as it was given, with ``fineness`` planes for each band."""
     optics = Optics(spec, fineness)
     shots = tuple(optics.exposure(each) for each in (mask if spec.shots > 1 else [mask]))
-    if len(shots) == 1 and isinstance(shots[0], CodedSum) and not spec.side_camera:
-        return shots[0]
-    return Compound(shots, optics.side_responses())
+    alone = len(shots) == 1 and not spec.side_camera
+    return shots[0] if alone else Stacked(shots, optics.side_responses())
 
 
 def fine_places(planes: int, fineness: int) -> Array:
@@ -42,7 +41,7 @@ class Optics:
     spec: InstrumentSpec
     fineness: int = 1
 
-    def exposure(self, mask: Tensor) -> CodedSum | Optical:
+    def exposure(self, mask: Tensor) -> Operator:
         spec, geometry, shifts = self.spec, self.spec.geometry, self.shifts
         masks, law = self._mounted(self.built(mask)), spec.dispersion
         bent = bool(law and (law.smile_px or law.keystone_px))
@@ -54,50 +53,35 @@ class Optics:
         elif geometry.shears:
             plain = plain and shifts.max() == geometry.extent
             whole = shifts.round().clip(0, geometry.extent).astype(int)
-            geometry = Geometry(
-                len(shifts), geometry.axis, geometry.step, True, tuple(whole), geometry.extent
-            )
+            geometry = replace(geometry, planes=len(shifts), uneven=tuple(whole))
         nominal, gains = geometry.operator(masks), self.gains
         if (gains != 1).any():
-            nominal = geometry.operator(
-                nominal.codes * torch.from_numpy(gains).to(masks)[:, None, None]
-            )
+            factors = torch.from_numpy(gains).to(masks)[:, None, None]
+            nominal = geometry.operator(nominal.codes * factors)
         if (plain or not geometry.shears) and not (spec.optics.blur_px or spec.optics.motion):
             return nominal
         turned = geometry.shears and geometry.axis == "y"
         codes = masks.reshape(-1, *masks.shape[-2:]) if geometry.shears else nominal.codes
         codes = codes.mT if turned else codes
-        along, across = (
-            self.bends(codes.shape[1])
-            if geometry.shears
-            else [np.zeros((codes.shape[1], len(gains)))] * 2
-        )
-        blur = spec.optics.blur_px
+        along = across = np.zeros((codes.shape[1], len(gains)))
+        if geometry.shears:
+            along, across = self.bends(codes.shape[1])
+        blur, motion = spec.optics.blur_px, spec.optics.motion
         sigmas = blur.at(self._nm) if isinstance(blur, Curve) else np.full(len(gains), blur)
-        motion = spec.optics.motion
-        return Optical(
-            codes,
-            _taps(along, sigmas, gains if geometry.shears else 1),
-            _taps(across, sigmas, 1),
-            geometry.extent if geometry.shears else 0,
-            turned,
-            nominal,
-            ("yx".index(motion.axis), _streak(motion.pixels)) if motion else None,
-        )
+        taps = _taps(along, sigmas, gains if geometry.shears else 1), _taps(across, sigmas, 1)
+        streak = ("yx".index(motion.axis), _streak(motion.pixels)) if motion else None
+        return Blurred(codes, *taps, geometry.extent * geometry.shears, turned, nominal, streak)
 
     def side_responses(self) -> Tensor | None:
         """A scene of ones gives one in each channel."""
         side = self.spec.side_camera
         if side is None:
             return None
+        curves = np.ones((1, len(self._places)))
         if side.curves:
             curves = np.array([curve.at(self._nm) for curve in side.curves])
-        else:
-            curves = (
-                np.exp(-0.5 * ((self._nm - _RGB_NM) / _RGB_WIDTH_NM) ** 2)
-                if side.kind == "rgb"
-                else np.ones((1, len(self._places)))
-            )
+        elif side.kind == "rgb":
+            curves = np.exp(-0.5 * ((self._nm - _RGB_NM) / _RGB_WIDTH_NM) ** 2)
         return torch.from_numpy(curves / curves.sum(1, keepdims=True).clip(1e-12)).float()
 
     @cached_property
@@ -116,11 +100,9 @@ class Optics:
 
     @cached_property
     def gains(self) -> Array:
-        optics, gains = self.spec.optics, np.full(len(self._places), 1 / self.fineness)
-        for curve in filter(
-            None, (optics.quantum_efficiency, optics.white_reference, *optics.filters)
-        ):
-            gains = gains * curve.at(self._nm)
+        gains = np.full(len(self._places), 1 / self.fineness)
+        for optic in self.spec.optics.elements:
+            gains = gains * optic.transmission(self._nm)
         return gains
 
     def bends(self, lines: int) -> tuple[Array, Array]:
@@ -154,6 +136,8 @@ class Optics:
             y, x = (torch.arange(n, dtype=torch.float64) for n in mask.shape[-2:])
             offset, degrees = (y.new_tensor(each) for each in (spec.offset_px, spec.rotation_deg))
             mask = _sampled(mask, *mounted(y[:, None], x, (len(y), len(x)), offset, degrees))
+        for optic in self.spec.optics.elements:
+            mask = optic.on_mask(mask)
         return mask
 
     def _windows(self, masks: Tensor) -> Tensor:
@@ -188,9 +172,8 @@ def _sampled(mask: Tensor, y: Tensor, x: Tensor) -> Tensor:
     grid = torch.stack([(2 * x.double() + 1) / columns - 1, (2 * y.double() + 1) / rows - 1], -1)
     layers = mask.reshape(1, -1, rows, columns)
     sampled = functional.grid_sample(layers.double(), grid[None], "bilinear", "border", False)
-    sampled = functional.hardshrink(
-        sampled, 1e-9 * float(layers.detach().max())
-    )  # rounding is no light
+    rounding = 1e-9 * float(layers.detach().max())  # which is no light
+    sampled = functional.hardshrink(sampled, rounding)
     return sampled.view(*mask.shape[:-2], *y.shape).to(mask)
 
 
@@ -207,13 +190,10 @@ def _taps(shifts: Array, sigmas: Array, gains: Array | int) -> Taps:
     weights = np.diff(ramp, 2)
     weights[weights < (_NEGLIGIBLE if sigmas.any() else 1e-7)] = 0
     first, used = (weights > 0).argmax(2), int((weights > 0).sum(2).max())
-    weights = np.take_along_axis(
-        np.pad(weights, ((0, 0), (0, 0), (0, used))), first[..., None] + np.arange(used), 2
-    )
+    padded = np.pad(weights, ((0, 0), (0, 0), (0, used)))
+    weights = np.take_along_axis(padded, first[..., None] + np.arange(used), 2)
     weights = (weights * (gains / weights.sum(2))[..., None]).astype(np.float32)
-    return Taps(
-        (starts + first).repeat(lines if alike else 1, 0), weights.repeat(lines if alike else 1, 0)
-    )
+    return Taps(*(each.repeat(lines if alike else 1, 0) for each in (starts + first, weights)))
 
 
 def blur_taps(sigma: float) -> Array:

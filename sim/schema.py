@@ -8,10 +8,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from snapcube.cubes.files import Layout
-from snapcube.cubes.limits import MAX_SIDE
+from snapcube.cubes.errors import MAX_SIDE
+from snapcube.cubes.io.read import Layout
 from snapcube.cubes.settings import Amount, Numbers, Positive, Real, Settings, Whole, Word, either
-from snapcube.sim.curves import Curve
+from snapcube.sim.curves import Curve, Filter, Optic
 from snapcube.sim.dispersion import Dispersion
 from snapcube.sim.geometry import Geometry
 
@@ -20,6 +20,7 @@ MAX_BLUR = 8
 
 Axis = Annotated[Literal["x", "y"], Word]
 Kind = Annotated[Literal["sd-cassi", "dd-cassi", "video"], Word]
+Pattern = Annotated[Literal["bernoulli", "blue-noise", "complementary", "shifting", "tiled"], Word]
 Planes = Annotated[Whole, Field(ge=1, le=MAX_PLANES)]
 Seed = Annotated[Whole, Field(ge=0)]
 Side = Annotated[Whole, Field(ge=1, le=MAX_SIDE)]
@@ -31,23 +32,54 @@ def _moves(step: int) -> int:
     return step
 
 
-Step = Annotated[Whole, AfterValidator(_moves)]
+Stride = Annotated[Whole, AfterValidator(_moves)]
 
 
 class Span(Settings):
+    """Evenly spaced wavelengths.
+
+    Attributes
+    ----------
+    start, stop
+        The first and the last, in nm.
+    count
+        The number of bands.
+    """
+
     start: Positive
     stop: Positive
     count: Planes
 
 
 class Slide(Settings):
+    """How a video camera's one 2-D mask moves during the exposure.
+
+    Attributes
+    ----------
+    axis
+        The direction of the motion.
+    pixels_per_frame
+        A whole number. A negative one reverses the direction.
+    """
+
     axis: Axis = "y"
-    pixels_per_frame: Step = 1
+    pixels_per_frame: Stride = 1
 
 
 class _Source(Settings):
-    """Where an array lies in a file. A bare path stands for ``{file: path}``."""
+    """Where an array lies in a file.
 
+    Attributes
+    ----------
+    variable
+        The array to read, if the file holds several.
+    plane_axis
+        The axis that counts the planes, if the file leaves that open.
+    shape, dtype
+        The rows and columns, and the type of number, of a raw file with no header.
+    """
+
+    shorthand = "file"
     variable: str | None = None
     plane_axis: Annotated[Whole, Field(ge=-3, le=2)] | None = None
     shape: tuple[Side, Side] | None = None
@@ -57,25 +89,61 @@ class _Source(Settings):
     def layout(self) -> Layout:
         return Layout(self.variable, self.plane_axis, None, self.shape, self.dtype)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_path(cls, given: object) -> object:
-        return {"file": given} if isinstance(given, str) else given
-
 
 class ArrayFile(_Source):
+    """A detector frame in a file. A stack of frames is averaged.
+
+    Attributes
+    ----------
+    file
+        The path, relative to the YAML file.
+    """
+
     file: str
 
 
 class Mask(_Source):
-    """A measured mask (``file``) or a generated one (``pattern``)."""
+    """The coded aperture. Give either a measured one (``file``) or a generated one (``pattern``).
+
+    Attributes
+    ----------
+    file
+        A 2-D mask, or one code for each plane. It may be grey, in any units. The path is relative
+        to the YAML file. If a video mask has more codes than ``frames``, the first are used.
+    coordinates
+        Where a single disperser's 3-D mask lies. This is rarely needed: dark margins, or planes
+        that match once the dispersion is undone, mark a stack on the detector.
+    pattern
+        ``bernoulli`` opens each cell at random, and ``blue-noise`` keeps open cells apart.
+        ``complementary`` opens every pixel for the same number of planes. ``shifting`` is one
+        sliding mask, for video. ``tiled`` repeats the ``tile``.
+    open
+        The share of the generated cells that are open.
+    seed
+        Seeds the pattern. The same seed and size always give the same mask.
+    scene_size
+        Rows and columns. Without it, a generated mask takes its size from the data.
+    shift
+        For video, the motion of a 2-D mask.
+    tile
+        Layers of rows such as ``oxxo``, where o is open and x is closed. ``snapcube design`` writes
+        it.
+    cell_px
+        The side of a generated mask's cells. It may be fractional.
+    contrast
+        Open over closed transmission. Without it, closed cells are opaque.
+    offset_px
+        How far the mask has moved, in rows and columns. Its edge values continue beyond it.
+    rotation_deg
+        How far it has turned about its middle, anticlockwise, before it moved.
+    filters
+        A colour-coded aperture: a number of equal band-passes, or a list of curves. Generated cells
+        take one at random. A mask file holds their numbers, from 1, with 0 for opaque.
+    """
 
     file: str | None = None
     coordinates: Annotated[Literal["scene", "detector"], Word] | None = None
-    pattern: (
-        Annotated[Literal["bernoulli", "blue-noise", "complementary", "shifting", "tiled"], Word]
-        | None
-    ) = None
+    pattern: Pattern | None = None
     open: Annotated[Real, Field(gt=0, le=1)] = 0.5
     seed: Seed = 0
     scene_size: tuple[Side, Side] | None = None
@@ -118,7 +186,37 @@ class Mask(_Source):
 
 
 class DetectorSpec(Settings):
-    """``counts = gain * (flat * throughput * light + noise) + dark``, clipped and rounded."""
+    """How light becomes counts: ``gain * (flat * throughput * light + noise) + dark``.
+
+    Attributes
+    ----------
+    photons
+        What a pixel collects from a scene of ones behind a fully open mask. It turns shot noise on.
+        Without it, the light is Hx itself.
+    throughput
+        The share of the light that arrives.
+    read_noise
+        Its standard deviation, in electrons.
+    gain
+        Counts for each electron.
+    dark_level
+        The counts with no light.
+    saturation
+        The count at which a pixel clips.
+    bits
+        Counts are rounded, and clip at the largest that so many bits hold.
+    auto_exposure
+        Simulation puts the brightest pixel at this share of saturation. It records the factor as
+        the snapshot's ``exposure``.
+    dead_pixels
+        A share of the pixels, drawn at random, or a file that is not zero at them.
+    dark_frame
+        The counts with no light, for each pixel. It replaces ``dark_level``.
+    flat_frame
+        An evenly lit frame, taken without the mask.
+    seed
+        Seeds the choice of dead pixels.
+    """
 
     photons: Annotated[Real, Field(gt=0, le=1e12)] | None = None
     throughput: Annotated[Real, Field(gt=0, le=1)] = 1.0
@@ -155,27 +253,71 @@ class DetectorSpec(Settings):
 
 
 class Motion(Settings):
-    """How far the scene moves over the mask during the exposure."""
+    """How the scene moves over the mask in one exposure. The result is the scene at mid-exposure.
+
+    Attributes
+    ----------
+    axis
+        The direction of the motion.
+    pixels
+        The whole distance.
+    """
 
     axis: Axis = "y"
     pixels: Annotated[Positive, Field(le=64)]
 
 
 class OpticsSpec(Settings):
+    """What else the light meets between the scene and the detector.
+
+    Attributes
+    ----------
+    blur_px
+        A Gaussian's sigma, or a curve of them. Light that it carries off the detector is lost.
+    quantum_efficiency
+        A curve from 0 to 1.
+    filters
+        A list of transmission curves, from 0 to 1.
+    white_reference
+        The lamp's spectrum, as ``snapcube calibrate --white`` finds it.
+    motion
+        The motion of the scene.
+    oversampling
+        Simulation divides each band into this many. Reconstruction does not, so that a shared model
+        cannot flatter a score.
+    """
+
     blur_px: Annotated[
         Annotated[Amount, Field(le=MAX_BLUR)] | Curve,
         either(lambda given: Curve if isinstance(given, dict | str) else None),
     ] = 0.0
-    quantum_efficiency: Curve | None = None
-    filters: tuple[Curve, ...] = ()
-    white_reference: Curve | None = None
+    quantum_efficiency: Filter | None = None
+    filters: tuple[Filter, ...] = ()
+    white_reference: Filter | None = None
     motion: Motion | None = None
     oversampling: Annotated[Whole, Field(ge=1, le=16)] = 1
 
+    @property
+    def elements(self) -> list[Optic]:
+        """The optics that these keys hold."""
+        values = (value if isinstance(value, tuple) else (value,) for _, value in self)
+        return [each for value in values for each in value if isinstance(each, Optic)]
+
 
 class SideCamera(Settings):
-    """An uncoded camera on the scene's own grid. ``curves`` replace the usual responses."""
+    """An uncoded camera on the scene's own grid. A scene of ones gives one in each channel.
 
+    Attributes
+    ----------
+    kind
+        Grey or colour.
+    curves
+        The response of each channel, red first. By default they are like a usual sensor's.
+    detector
+        Its own detector, which takes no frames, dead pixels or ``auto_exposure``.
+    """
+
+    shorthand = "kind"
     kind: Annotated[Literal["grey", "gray", "rgb"], Word] = "rgb"
     curves: tuple[Curve, ...] = ()
     detector: DetectorSpec = Field(default_factory=DetectorSpec)
@@ -184,27 +326,51 @@ class SideCamera(Settings):
     def channels(self) -> int:
         return 3 if self.kind == "rgb" else 1
 
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_kind(cls, given: object) -> object:
-        return {"kind": given} if isinstance(given, str) else given
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(self.curves) not in (0, self.channels):
             raise ValueError(f"curves: a {self.kind} camera has {self.channels}. Give as many.")
         detector = self.detector
-        if (
-            detector.dark_frame
-            or detector.flat_frame
-            or detector.auto_exposure
-            or detector.dead_pixels
-        ):
+        frames = detector.dark_frame or detector.flat_frame or detector.dead_pixels
+        if frames or detector.auto_exposure:
             raise ValueError("detector: this one takes no frames, dead pixels or 'auto_exposure'.")
         return self
 
 
 class InstrumentSpec(Settings):
+    """The keys at the top of an instrument file.
+
+    Attributes
+    ----------
+    name
+        By default it is the file's own.
+    description
+        Any text.
+    kind
+        A single disperser, a dual disperser, or a video camera.
+    wavelengths_nm
+        The centre of each band: a list that rises or falls, or a span.
+    frames
+        For video, the number of frames in one exposure.
+    frame_interval_s
+        The time between frames. Without it, ``time`` counts frames.
+    mask
+        The coded aperture.
+    dispersion
+        For spectra, how far each band is displaced.
+    detector
+        By default it is ideal.
+    optics
+        By default they are ideal.
+    shots
+        The number of exposures, each through its own mask. A mask file stacks them on its first or
+        last axis.
+    side_camera
+        A second, uncoded camera.
+    bayer
+        A video camera's colour filter, row by row. It excludes ``shots`` and ``side_camera``.
+    """
+
     name: str = "unnamed"
     description: str = ""
     kind: Kind
@@ -237,9 +403,8 @@ class InstrumentSpec(Settings):
         if self.dispersion:
             law, nm = self.dispersion, self.wavelengths
             shifts, extent = law.shifts(nm), law.extent(nm)
-            step = int(
-                np.copysign(max(1, round(extent / max(planes - 1, 1))), shifts[-1] - shifts[0])
-            )
+            size = max(1, round(extent / max(planes - 1, 1)))
+            step = int(np.copysign(size, shifts[-1] - shifts[0]))
             whole = tuple(shifts.round().clip(0, extent).astype(int).tolist())
             return Geometry(planes, law.axis, step, self.kind == "sd-cassi", whole, extent)
         slide = self.mask.shift or (Slide() if self.mask.pattern == "shifting" else None)

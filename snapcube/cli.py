@@ -8,14 +8,12 @@ import typer
 
 from snapcube import __version__
 from snapcube.commands.batches import reconstruct, simulate
-from snapcube.commands.check import check
 from snapcube.commands.files import convert, demo, evaluate, info, report
 from snapcube.commands.instruments import calibrate, design, sweep
-from snapcube.commands.restore import restore
-from snapcube.commands.text import say
-from snapcube.commands.train import train
+from snapcube.commands.methods import check, restore, train
+from snapcube.commands.terminal import say
 from snapcube.cubes.errors import InputError, WorkError
-from snapcube.cubes.reads import guarding_reads
+from snapcube.cubes.io.paths import guarding_reads
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _LARGEST_KEPT_BLOCK = 31 * 2**20

@@ -17,9 +17,9 @@ from scipy.optimize import minimize, minimize_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.recon.statistics import cosines
 from snapcube.sim.instrument import Instrument
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.operators.subspace import cosines
 from snapcube.sim.optics import Optics, blur_taps, mounted
 
 # The unknowns are in pixels: the mask's two offsets, the turn at its edge, the spectrum's stretch.
@@ -59,9 +59,8 @@ class _Blocks:
     blur: float = 0
 
     def some(self, which: Tensor | slice) -> "_Blocks":
-        return replace(
-            self, y=self.y[which], x=self.x[which], light=self.light[which], seen=self.seen[which]
-        )
+        y, x, light, seen = (each[which] for each in (self.y, self.x, self.light, self.seen))
+        return replace(self, y=y, x=x, light=light, seen=seen)
 
     @cached_property
     def optics(self) -> Optics:
@@ -81,17 +80,15 @@ class _Blocks:
     def misfits(self, unknowns: Array, mode: str = "bicubic") -> Tensor:
         """For each block, the logarithm of the variance that the model leaves."""
         codes, soft = self._codes(torch.as_tensor(unknowns).float(), mode)
-        spectra = (
-            cosines(len(codes), _SPECTRA) * torch.from_numpy(self.optics.gains).float()[:, None]
-        )
+        gains = torch.from_numpy(self.optics.gains).float()[:, None]
+        spectra = cosines(len(codes), _SPECTRA) * gains
         terms = torch.einsum("pbn,pk->bnk", codes, spectra)
         down, right = (v - v.mean(1, keepdim=True) for v in (self.y, self.x))
         others = [terms[..., 0] * down, terms[..., 0] * right, down, right, torch.ones_like(down)]
         if soft is not None:  # blur varies over the field, and with colour
             others.append(torch.einsum("pbn,p->bn", soft, spectra[:, 0]))
-        terms = functional.normalize(
-            torch.cat([terms, torch.stack(others, 2)], 2) * self.seen[..., None], dim=1
-        ).double()
+        terms = torch.cat([terms, torch.stack(others, 2)], 2) * self.seen[..., None]
+        terms = functional.normalize(terms, dim=1).double()
         normal = terms.mT @ terms + 1e-7 * torch.eye(terms.shape[2])
         light = self.light[..., None].double()
         left = light - terms @ torch.linalg.solve(normal, terms.mT @ light)
@@ -101,7 +98,7 @@ class _Blocks:
     def _masks(self) -> Tensor:
         """``(layer, 2, y, x)``: the mask as it is seen, and a more blurred copy."""
         assert self.instrument.mask is not None
-        given = torch.from_numpy(self.instrument.mask)
+        given = torch.tensor(self.instrument.mask)
         masks = self.optics.built(given[0] if self.instrument.spec.shots > 1 else given)
         masks = masks.reshape(-1, 1, *masks.shape[-2:])
         for axis in (2, 3) if self.blur else ():
@@ -114,20 +111,14 @@ class _Blocks:
         changes = unknowns / torch.from_numpy(np.where(self.units, self.units, 1)).float()
         lines, places = (self.x, self.y) if geometry.axis == "y" else (self.y, self.x)
         rows, columns = masks.shape[-2:]
-        along, across = (
-            torch.from_numpy(each).float()[lines.long()].permute(2, 0, 1)
-            for each in self.optics.bends(columns if geometry.axis == "y" else rows)
-        )
+        bends = self.optics.bends(columns if geometry.axis == "y" else rows)
+        along, across = (torch.from_numpy(b).float()[lines.long()].permute(2, 0, 1) for b in bends)
         shifts = torch.from_numpy(self.optics.shifts - self.optics.shifts.min()).float()
         sign = -1 if geometry.shears else int(self.instrument.mask.ndim == 2 + (spec.shots > 1))  # type: ignore[union-attr]
-        lines, places = (
-            lines + sign * across,
-            places + sign * (along + changes[3] * shifts[:, None, None]),
-        )
+        lines = lines + sign * across
+        places = places + sign * (along + changes[3] * shifts[:, None, None])
         length = rows if geometry.axis == "y" else columns
-        inside = (
-            ((places + 1).clamp(0, 1) * (length - places).clamp(0, 1)) if geometry.shears else 1
-        )
+        inside = (places + 1).clamp(0, 1) * (length - places).clamp(0, 1) if geometry.shears else 1
         y, x = (places, lines) if geometry.axis == "y" else (lines, places)
         offset = torch.tensor(spec.mask.offset_px) + changes[:2]
         y, x = mounted(y, x, (rows, columns), offset, spec.mask.rotation_deg + changes[2])
@@ -172,12 +163,12 @@ def _unstretched(blocks: _Blocks, best: Array) -> Array:
 
 def _blur(blocks: _Blocks, best: Array) -> float:
     """With the mask interpolated as the instrument does it, and no term to soften it by."""
-    found = minimize_scalar(
-        lambda blur: replace(blocks, blur=blur).misfit(best, "bilinear"),
-        bounds=(0.1, 2),
-        options={"xatol": 0.01},
-    )
-    gain = replace(blocks, blur=0).misfit(best, "bilinear") - found.fun
+
+    def misfit(blur: float) -> float:
+        return replace(blocks, blur=blur).misfit(best, "bilinear")
+
+    found = minimize_scalar(misfit, bounds=(0.1, 2), options={"xatol": 0.01})
+    gain = misfit(0) - found.fun
     return float(found.x) if gain > _PLAIN_BLUR and found.x > _LEAST_BLUR else 0.0
 
 
@@ -198,10 +189,8 @@ def _refined(blocks: _Blocks, start: Array, free: Array, steps: int = 20) -> Arr
         (loss := blocks.misfits(traced).mean()).backward()  # type: ignore[arg-type]
         return loss.item(), traced.grad.numpy()  # type: ignore[union-attr]
 
-    bounds, options = (
-        np.stack([start - 2 * free, start + 2 * free], 1),
-        {"maxfun": steps, "ftol": 1e-6},
-    )
+    bounds = np.stack([start - 2 * free, start + 2 * free], 1)
+    options = {"maxfun": steps, "ftol": 1e-6}
     return np.asarray(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
 
 
@@ -210,9 +199,8 @@ def _standard_errors(blocks: _Blocks, best: Array, free: Array) -> Array:
     steps = 0.25 * np.eye(4)[free]
 
     def slopes(at: Array) -> Array:
-        return np.array(
-            [(blocks.misfits(at + s) - blocks.misfits(at - s)).numpy() / 0.5 for s in steps]
-        )
+        changes = [blocks.misfits(at + step) - blocks.misfits(at - step) for step in steps]
+        return (torch.stack(changes) / 0.5).numpy()
 
     curvature = np.array([(slopes(best + s) - slopes(best - s)).sum(1) / 0.5 for s in steps])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)

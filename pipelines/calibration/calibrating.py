@@ -9,20 +9,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from snapcube.cubes.cube import Variables
 from snapcube.cubes.errors import InputError, about, size_text
-from snapcube.cubes.files import Layout
-from snapcube.cubes.formats.lazy import Variables
+from snapcube.cubes.io.read import Layout
 from snapcube.pipelines.calibration.alignment import DETERMINED, align
 from snapcube.pipelines.calibration.frames import with_frames, with_white
-from snapcube.pipelines.snapshots import CaptureLike, as_variables, captures_in
-from snapcube.pipelines.windows import Window
-from snapcube.sim.editing import varied
+from snapcube.pipelines.snapshots import CaptureLike, Readout, as_variables, captures_in
+from snapcube.recon.preprocess import data_terms
 from snapcube.sim.instrument import Instrument, recorded_instrument
-from snapcube.sim.jit import Array
-from snapcube.sim.loading import InstrumentLike, load_instrument
-from snapcube.sim.usual_torch import usual_defaults
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.loading import InstrumentLike, load_instrument, varied
+from snapcube.sim.runtime import usual_defaults
 
 MOST_SNAPSHOTS = 16  # more add little
+_NAMES = "mask offset, rows", "mask offset, columns", "mask rotation, degrees", "dispersion scale"
 
 
 class Estimate(NamedTuple):
@@ -35,10 +35,22 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
+    """What ``calibrate`` found.
+
+    Attributes
+    ----------
+    instrument
+        The corrected instrument.
+    estimates
+        Each quantity that the snapshots were asked for, with its ``value``, its standard ``error``,
+        and whether it was ``determined``.
+    """
+
     instrument: Instrument
     estimates: dict[str, Estimate] = field(default_factory=dict)
 
     def rows(self) -> dict[str, str]:
+        """Each estimate as text."""
         return {
             name: f"{value:.4g}" + (f" +/- {error:.1g}" if error else "")
             if determined
@@ -51,26 +63,47 @@ class Calibration:
 
 
 def calibrate(
-    instrument: InstrumentLike,
-    snapshots: CaptureLike | Sequence[CaptureLike] | None = None,
+    instrument: "InstrumentLike",
+    snapshots: "CaptureLike | Sequence[CaptureLike] | None" = None,
     *,
-    dark: ArrayLike | None = None,
-    flat: ArrayLike | None = None,
-    lines: Mapping[float, ArrayLike] | None = None,
-    white: ArrayLike | None = None,
+    dark: "ArrayLike | None" = None,
+    flat: "ArrayLike | None" = None,
+    lines: "Mapping[float, ArrayLike] | None" = None,
+    white: "ArrayLike | None" = None,
 ) -> Calibration:
-    """Apply the frames, then align by the snapshots, then take the white reference.
+    """Correct an instrument by what was measured on it.
 
-    ``lines`` maps wavelengths in nm to frames of the evenly lit mask. A stack is averaged.
+    The frames and lines are applied first, then the snapshots, and then the white target. A stack
+    of frames is averaged.
+
+    Parameters
+    ----------
+    instrument
+        A YAML file, a shipped name, a dictionary of keys, or what ``load_instrument`` gave.
+    snapshots
+        Captures of any scenes. They give the mask's offset and rotation, the dispersion's scale,
+        the blur and the dark level.
+    dark, flat
+        The detector's frames. Take the flat one without the mask.
+    lines
+        Frames of the mask, evenly lit by lasers, by their wavelengths in nm. Two or more give the
+        mask and the dispersion.
+    white
+        A snapshot of a white target, at the scenes' exposure. Results are then reflectance.
+
+    Returns
+    -------
+    Calibration
+        The corrected ``instrument``, and the ``estimates``.
+
+    Examples
+    --------
+    >>> calibration = snapcube.calibrate("cacti", dark=np.full((32, 32), 100))
+    >>> calibration.instrument.frames["dark_frame"].shape
+    (32, 32)
     """
-    given: Any = (
-        []
-        if snapshots is None
-        else snapshots
-        if isinstance(snapshots, list | tuple)
-        else [snapshots]
-    )
-    sources = {f"snapshot {n + 1}": as_variables(each) for n, each in enumerate(given)}
+    given: Any = snapshots if isinstance(snapshots, list | tuple | None) else [snapshots]
+    sources = {f"snapshot {n + 1}": as_variables(each) for n, each in enumerate(given or ())}
     return calibrate_from(
         load_instrument(instrument), sources, Layout(), dark, flat, lines or {}, white
     )
@@ -131,11 +164,8 @@ def _sized(instrument: Instrument, size: Sequence[int], recorded: Instrument | N
         instrument = varied(instrument, {"mask.scene_size": scene})
     assert instrument.mask is not None
     extent = (size[axis] - instrument.mask.shape[axis - 2]) * (1 if geometry.shears else -1)
-    if (
-        instrument.spec.dispersion
-        and extent > 0
-        and abs(extent - geometry.extent) <= 3 + 0.1 * extent
-    ):
+    near = extent > 0 and abs(extent - geometry.extent) <= 3 + 0.1 * extent
+    if instrument.spec.dispersion and near:
         instrument = varied(instrument, {"dispersion.extent_px": extent})
     return instrument
 
@@ -143,28 +173,19 @@ def _sized(instrument: Instrument, size: Sequence[int], recorded: Instrument | N
 def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibration:
     spec, lights = instrument.spec, []
     for capture in captures:
-        window = Window.read(instrument, capture)
-        lights.append(
-            np.where(window.terms(window.levels(False), True)[1], np.nan, window.light[0])
-        )
+        readout = Readout.of(instrument, capture)
+        hot = data_terms(readout.snapshot, readout.operator, readout.levels(False), True)[1]
+        lights.append(np.where(hot, np.nan, readout.light[0]))
     found = align(instrument, lights)
     known = found.errors * found.pixels < DETERMINED
     scale = spec.dispersion.scale if spec.dispersion else 1
-    values = np.array([*spec.mask.offset_px, spec.mask.rotation_deg, 1]) + np.where(
-        known, found.changes, 0
-    )
-    values = (values * [1, 1, 1, scale]).round(4).tolist()
+    values = np.array([*spec.mask.offset_px, spec.mask.rotation_deg, 1])
+    values = ((values + np.where(known, found.changes, 0)) * [1, 1, 1, scale]).round(4).tolist()
     changes: dict[str, Any] = {"mask.offset_px": values[:2], "mask.rotation_deg": values[2]}
     instrument = varied(instrument, changes | ({"dispersion.scale": values[3]} if known[3] else {}))
-    names = (
-        "mask offset, rows",
-        "mask offset, columns",
-        "mask rotation, degrees",
-        "dispersion scale",
-    )
     estimates = {
         name: Estimate(value, float(error), bool(sure))
-        for name, value, error, sure in zip(names, values, found.errors, known, strict=True)
+        for name, value, error, sure in zip(_NAMES, values, found.errors, known, strict=True)
         if not np.isnan(error)
     }
     if found.blur and known.any():
@@ -172,7 +193,7 @@ def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibr
         instrument = varied(instrument, {"optics.blur_px": blur})
     if spec.detector.dark_level is None and not spec.detector.dark_frame:
         unit = float(np.mean(instrument.detector.response)) * spec.detector.gain
-        darks = [unit * Window.read(instrument, each).levels(True).dark for each in captures]
+        darks = [unit * Readout.of(instrument, each).levels(True).dark for each in captures]
         dark = float(f"{np.median(darks):.4g}") * bool(known.any())
         estimates["dark level"] = Estimate(dark, float(np.std(darks) / len(darks) ** 0.5), dark > 0)
         instrument = varied(instrument, {"detector.dark_level": dark}) if dark else instrument

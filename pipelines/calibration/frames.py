@@ -8,9 +8,9 @@ import torch
 
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.sim.detector import Detector
-from snapcube.sim.editing import varied
 from snapcube.sim.instrument import Instrument
-from snapcube.sim.jit import Array
+from snapcube.sim.kernels.jit import Array
+from snapcube.sim.loading import varied
 from snapcube.sim.schema import InstrumentSpec
 
 _NEW = {"file": "measured"}  # stands in the settings for an array that is given with them
@@ -56,19 +56,15 @@ def with_white(instrument: Instrument, counts: Array) -> Instrument:
     if seen.mean() < 0.5:
         raise InputError("most of the white reference is saturated or missing. Expose it for less.")
     bands = np.stack([instrument.camera.response(one).numpy() for one in torch.eye(len(nm))])
-    light, field, width = (
-        np.where(seen, light, 0),
-        np.ones_like(light),
-        max(4, max(light.shape) / 40),
-    )
+    light, field = np.where(seen, light, 0), np.ones_like(light)
+    width = max(4, max(light.shape) / 40)
     for _ in range(4):
         terms = (bands * field)[:, seen].astype(float)
         gains = np.linalg.lstsq(terms @ terms.T, terms @ light[seen], rcond=1e-9)[0]
         model = np.tensordot(gains, bands, 1) * seen
         floor = 1e-4 * np.mean(model**2) + 1e-30
-        field = (gaussian_filter(light * model, width) + floor) / (
-            gaussian_filter(model**2, width) + floor
-        )
+        matched, energy = (gaussian_filter(each * model, width) + floor for each in (light, model))
+        field = matched / energy
         gains, field = gains * field[seen].mean(), field / field[seen].mean()
     if gains.min() <= 1e-3 * gains.max():
         raise InputError(
@@ -77,9 +73,8 @@ def with_white(instrument: Instrument, counts: Array) -> Instrument:
         )
     earlier = instrument.spec.optics.white_reference
     flat = field * detector.response / np.mean(detector.response)
-    gains *= (earlier.at(np.array(nm)) if earlier else 1) * flat[
-        np.broadcast_to(detector.alive, flat.shape)
-    ].mean()
+    alive = np.broadcast_to(detector.alive, flat.shape)
+    gains *= (earlier.at(np.array(nm)) if earlier else 1) * flat[alive].mean()
     curve = {"wavelengths_nm": list(nm), "values": [float(f"{gain:.6g}") for gain in gains]}
     frame = np.where(
         detector.alive, detector.dark + flat * (1000 + 10 * np.max(detector.dark)), np.nan
@@ -102,27 +97,16 @@ def _from_lines(spec: InstrumentSpec, lines: Mapping[float, Array]) -> tuple[Arr
         )
     pictures = [np.nan_to_num(lines[each].T if axis == "y" else lines[each]) for each in nm]
     middle = len(nm) // 2
-    shifts = np.array(
-        [
-            _shift(picture, pictures[middle], line)
-            for picture, line in zip(pictures, nm, strict=True)
-        ]
-    )
+    shifts = np.array([_shift(p, pictures[middle], at) for p, at in zip(pictures, nm, strict=True)])
     shifts *= 1 if shears else -1
 
     # A grating is nearly linear in the wavelength, and a prism in its inverse square.
     def powers(at: Array) -> Array:
-        return np.stack(
-            [at**0, at / nm[middle], (nm[middle] / at) ** 2, (nm[middle] / at) ** 4][
-                : min(len(nm), 4)
-            ],
-            1,
-        )
+        terms = [at**0, at / nm[middle], (nm[middle] / at) ** 2, (nm[middle] / at) ** 4]
+        return np.stack(terms[: len(nm)], 1)
 
     bands = powers(np.array(spec.wavelengths)) @ np.linalg.lstsq(powers(nm), shifts)[0]
-    first = int(
-        np.floor(bands.min() + 0.05)
-    )  # whole, so that the middle line needs no interpolation
+    first = int(np.floor(bands.min() + 0.05))  # whole, so the middle line needs no interpolation
     extent, length = int(np.ceil(bands.max() - first - 0.05)), pictures[0].shape[1]
     if shears:
         lit = np.flatnonzero(_lit_columns(pictures[middle]))
@@ -172,8 +156,6 @@ def _stitched(pictures: list[Array], offsets: Array, length: int, middle: int) -
     ):
         wide = np.full((len(mask), max(length, pictures[0].shape[1])), np.nan)
         wide[:, : pictures[index].shape[1]] = pictures[index] / pictures[index].mean()
-        placed = shift(wide, (0, offsets[index]), order=int(index != middle), cval=np.nan)[
-            :, :length
-        ]
-        mask = np.where(np.isnan(mask), placed, mask)
+        placed = shift(wide, (0, offsets[index]), order=int(index != middle), cval=np.nan)
+        mask = np.where(np.isnan(mask), placed[:, :length], mask)
     return np.nan_to_num(mask, nan=1)  # type: ignore[no-any-return]

@@ -1,25 +1,22 @@
 """``design``: from scenes and an instrument to the same instrument with a better mask."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from snapcube.cubes.cube import as_cube
 from snapcube.cubes.errors import InputError, about, suggestion
-from snapcube.cubes.labelled import as_cube
-from snapcube.pipelines.design.linear import linear_loss
-from snapcube.pipelines.design.sensing import sensing_loss
-from snapcube.pipelines.design.tile import Tile
-from snapcube.pipelines.design.unrolled import unrolled_loss
-from snapcube.pipelines.design.windows import Windows
-from snapcube.pipelines.simulation import as_seen_by, exposures_of
-from snapcube.sim.editing import varied
+from snapcube.pipelines.design.losses import linear_loss, sensing_loss, unrolled_loss
+from snapcube.pipelines.design.tile import MaskTile, PatchSampler
+from snapcube.pipelines.scenes import as_seen_by, exposures_of
 from snapcube.sim.instrument import Instrument
-from snapcube.sim.loading import InstrumentLike, load_instrument
-from snapcube.sim.patterns import tile_text
-from snapcube.sim.usual_torch import usual_defaults
+from snapcube.sim.loading import InstrumentLike, load_instrument, varied
+from snapcube.sim.masks import tile_text
+from snapcube.sim.runtime import usual_defaults
 
 METHODS = ("gradient", "dictionary")
 STEPS = 800
@@ -28,8 +25,8 @@ _MOST_SIDE, _MOST_EXPOSURES = 1024, 200  # that are held in memory
 
 @usual_defaults()
 def design(
-    scenes: Sequence[xr.DataArray | ArrayLike],
-    instrument: InstrumentLike,
+    scenes: "Sequence[xr.DataArray | ArrayLike]",
+    instrument: "InstrumentLike",
     method: str = "gradient",
     *,
     open: float = 0.5,
@@ -38,9 +35,42 @@ def design(
     seed: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Instrument:
-    """The instrument with a binary mask that suits these scenes, and repeats to any size.
+    """Design a binary mask that suits some scenes.
 
-    A share ``open`` of its cells is open, and each is ``cell_px`` pixels wide.
+    The mask is a small tile, which repeats to any size.
+
+    Parameters
+    ----------
+    scenes
+        Cubes like those that the instrument will see.
+    instrument
+        A YAML file, a shipped name, a dictionary of keys, or what ``load_instrument`` gave.
+    method
+        ``"gradient"`` lowers the error of reconstruction. ``"dictionary"`` learns a dictionary of
+        patches, and keeps the snapshots of its atoms apart.
+    open
+        The share of the cells that are open.
+    cell_px
+        The side of a cell, in pixels.
+    steps
+        The number of gradient steps, 800 by default.
+    seed
+        Seeds the first mask and the patches.
+    progress
+        Is called with the steps done, and the steps in all.
+
+    Returns
+    -------
+    Instrument
+        The same instrument with the new mask. ``save_instrument`` writes it.
+
+    References
+    ----------
+    Duarte-Carvajalino and Sapiro (2009), "Learning to sense sparse signals".
+
+    Examples
+    --------
+    >>> designed = snapcube.design(scenes, "dual-disperser", open=0.4)  # doctest: +SKIP
     """
     given, steps = load_instrument(instrument), STEPS if steps is None else steps
     if method not in METHODS:
@@ -50,15 +80,15 @@ def design(
             "open lies between 0 and 1, cell_px is whole from 1 to 16, and steps is positive. "
             "Correct them."
         )
-    if given.spec.shots > 1 or given.spec.mask.filters or given.spec.bayer:
+    if given.spec.shots > 1 or given.spec.mask.filters or given.channels > 1:
         raise InputError(
             "design serves one shot, with no colour filters. Remove those keys while designing."
         )
-    tile = Tile(given.geometry, open, cell_px)
+    tile = MaskTile(given.geometry, open, cell_px)
     stock, noise = _exposures(scenes, given), _noise(given)
     gradient = unrolled_loss if given.spec.kind == "video" else linear_loss
-    windows = Windows(tile, stock, noise, np.random.default_rng(seed))
-    loss = (gradient if method == "gradient" else sensing_loss)(windows)
+    sampler = PatchSampler(tile, stock, noise, np.random.default_rng(seed))
+    loss = (gradient if method == "gradient" else sensing_loss)(sampler)
     scores = tile.descend(loss, tile.start(seed), steps, lambda done: progress(done, steps))
     cells = tile.binary(scores).numpy()
     cells = cells.swapaxes(1, 2) if given.geometry.axis == "y" else cells
@@ -75,14 +105,12 @@ def _exposures(
 ) -> list[torch.Tensor]:
     stock = []
     for scene in map(as_cube, scenes):
+        size, most = scene.shape[-2:], 1 + _MOST_EXPOSURES // len(scenes)
         with about(scene.attrs.get("source", "scene")):
-            rows, columns = [
-                slice(max(0, (n - _MOST_SIDE) // 2), (n + _MOST_SIDE) // 2)
-                for n in scene.shape[-2:]
-            ]
-            for exposure, _ in list(exposures_of(scene, instrument))[
-                : 1 + _MOST_EXPOSURES // len(scenes)
-            ]:
+            rows, columns = (
+                slice(max(0, n - _MOST_SIDE) // 2, (n + _MOST_SIDE) // 2) for n in size
+            )
+            for exposure, _ in islice(exposures_of(scene, instrument), most):
                 values = np.nan_to_num(as_seen_by(instrument, exposure, rows, columns))
                 if values.max() > 0:
                     stock.append(torch.from_numpy(values / values.max()).half())

@@ -1,21 +1,28 @@
-"""The tile that is designed: its size, its codes, and gradient steps that keep it binary."""
+"""The mask's tile that is designed, and samples of what it and the scenes put on the detector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from snapcube.recon.training.scenes import patch
 from snapcube.sim.geometry import Geometry
+from snapcube.sim.operators.subspace import cosines
 
 Loss = Callable[[Tensor, int], Tensor]  # of the cells, at a step
 
 _ACROSS = 16  # cells of a 2-D mask's tile, across the dispersion
 _VIDEO_SIDE = 8
+PATCH_SIDE = 8
+_SPECTRA, _SHEARED_SPECTRA = 16, 28  # a shear turns detail in space into detail in the spectrum
+_CROP = 8  # windows a side, of a crop
 
 
 @dataclass(frozen=True)
-class Tile:
+class MaskTile:
     """Here the planes are displaced along x, whatever the instrument's axis."""
 
     geometry: Geometry
@@ -51,10 +58,8 @@ class Tile:
 
     def codes(self, cells: Tensor) -> Tensor:
         """``(plane, y, x)``: one period of each plane's code, as it lies on the detector."""
-        layers, geometry = (
-            cells.repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2),
-            self.geometry,
-        )
+        geometry = self.geometry
+        layers = cells.repeat_interleave(self.cell, 1).repeat_interleave(self.cell, 2)
         if not geometry.step:
             return layers
         sign = 1 if geometry.shears else -1
@@ -67,11 +72,7 @@ class Tile:
         return (ranks >= count - max(1, round(self.share * count))).float()
 
     def descend(
-        self,
-        loss: Loss,
-        scores: Tensor,
-        steps: int,
-        progress: Callable[[int], None],
+        self, loss: Loss, scores: Tensor, steps: int, progress: Callable[[int], None]
     ) -> Tensor:
         """Lower ``loss(cells, step)``. The cells are grey at first, and harden as it goes."""
         scores = scores.clone().requires_grad_()
@@ -90,3 +91,45 @@ class Tile:
                 scores.sub_(edge).clamp_(-3, 3)
             progress(step + 1)
         return scores.detach()
+
+
+@dataclass(frozen=True)
+class PatchSampler:
+    """Planes are in the detector's coordinates, and are reduced to their slowest cosines."""
+
+    tile: MaskTile
+    scenes: Sequence[Tensor]
+    noise: float  # on the detector, for scenes whose peak is one
+    rng: np.random.Generator
+
+    @cached_property
+    def waves(self) -> Tensor:
+        geometry = self.tile.geometry
+        return cosines(geometry.planes, _SHEARED_SPECTRA if geometry.shears else _SPECTRA)
+
+    def patches(self, count: int) -> Tensor:
+        """``(count, pixel, cosine)``, less each one's mean."""
+        side, shears, parts = _CROP * PATCH_SIDE, self.tile.shears, []
+        for _ in range(count // _CROP**2):
+            scene = self.scenes[int(self.rng.integers(len(self.scenes)))]
+            crop = patch(scene, side, side + max(shears), self.rng, self.rng.uniform(1, 2))
+            planes = zip(crop, shears, strict=True)
+            crop = torch.stack([plane[:, max(shears) - at :][:, :side] for plane, at in planes])
+            cells = torch.tensordot(self.waves.T, crop, 1).view(
+                -1, _CROP, PATCH_SIDE, _CROP, PATCH_SIDE
+            )
+            parts.append(cells.permute(1, 3, 2, 4, 0).reshape(_CROP**2, PATCH_SIDE**2, -1))
+        patches = torch.cat(parts)
+        patches[..., 0] -= patches[..., 0].mean(1, keepdim=True)
+        return patches
+
+    def codes(self, cells: Tensor, count: int) -> Tensor:
+        """``(count, pixel, cosine)`` at random places. Its product with a patch sums to y."""
+        period = torch.einsum("pyx,pk->kyx", self.tile.codes(cells), self.waves)
+        return self.cut(period, count, PATCH_SIDE).flatten(2).mT
+
+    def cut(self, period: Tensor, count: int, side: int) -> Tensor:
+        """``(count, layer, y, x)``: squares at random places of a pattern that repeats."""
+        starts = [(self.rng.integers(n, size=(count, 1)), n) for n in period.shape[1:]]
+        y, x = (torch.from_numpy((first + np.arange(side)) % n) for first, n in starts)
+        return period[:, y[:, :, None], x[:, None]].transpose(0, 1)

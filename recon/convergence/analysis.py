@@ -1,4 +1,4 @@
-"""Run a method on one snapshot, measure its priors and its last map, and give the verdicts."""
+"""Run a recipe on one snapshot, measure its priors and its last map, and give the verdicts."""
 
 import math
 from collections.abc import Sequence
@@ -11,20 +11,24 @@ from torch import Tensor
 
 from snapcube.cubes.errors import WorkError
 from snapcube.recon.convergence.conditions import Facts, instrument_facts, published_conditions
-from snapcube.recon.convergence.declared import bounds_of, proved_rate
 from snapcube.recon.convergence.jacobians import Jacobian, Stretch
 from snapcube.recon.convergence.maps import IterationMap, apply_from, saved_states
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import DivergedError, Driver
-from snapcube.recon.method import Method
-from snapcube.recon.networks.precision import full_precision
-from snapcube.recon.recipe import Network
+from snapcube.recon.networks.execution import full_precision
+from snapcube.recon.priors.user import bounds_of, proved_rate
+from snapcube.recon.recipe import Recipe
+from snapcube.recon.solve import run_stages
 from snapcube.recon.solvers import Prior
 from snapcube.recon.stages import Problem
-from snapcube.sim.arithmetic import lengths
-from snapcube.sim.compound import Camera
+from snapcube.recon.unfolded import Network
+from snapcube.sim.kernels.arithmetic import lengths
+from snapcube.sim.operators.base import Operator
 
 MARGIN = 2e-3  # by which a float32 measurement must pass a bound in order to refute it
+_BANACH = (
+    "Banach's fixed-point theorem: plain GAP contracts at the prior's declared Lipschitz bound"
+)
 _SIGMAS_A_STAGE, _SMALL = 3, 20_000
 _FROZEN_STEPS, _AT_REST = 400, 1e-5
 
@@ -43,10 +47,8 @@ class _Watcher:
     def __call__(self, problem: Problem) -> Prior:
         self.problem, self.cubes, self.stages = problem, {}, self.stages + 1
         distinct = list(dict.fromkeys(problem.sigmas))
-        count = min(
-            len(distinct),
-            4 * _SIGMAS_A_STAGE if problem.term.snapshot.numel() < 1024 else _SIGMAS_A_STAGE,
-        )
+        small = problem.term.snapshot.numel() < 1024
+        count = min(len(distinct), _SIGMAS_A_STAGE * (4 if small else 1))
         due = {distinct[-1 - round(at)] for at in np.linspace(0, len(distinct) - 1, count)}
 
         def watched(cube: Tensor, sigma: float) -> Tensor:
@@ -56,18 +58,16 @@ class _Watcher:
             before = saved_states(problem.prior)
             if sigma in due:
                 due.remove(sigma)
-                self.rows.append(
-                    _measured(problem.prior, before, cube, sigma) | {"stage": self.stages}
-                )
+                row = _measured(problem.prior, before, cube, sigma)
+                self.rows.append(row | {"stage": self.stages})
             clean = problem.prior(cube, sigma)
             if sigma and math.isfinite(moved := lengths(clean, cube)[1]):
                 self.residual_ratio = max(self.residual_ratio, moved**2 / (cube.numel() * sigma**2))
-            if problem.stage.solver != "gap":
+            if problem.stage.has_dual:
                 self.cubes, self.states = {"w": cube}, before
             elif clean.isfinite().all():
-                previous = (
-                    {"previous z": self.cubes.get("z", clean)} if problem.stage.momentum else {}
-                )
+                earlier = self.cubes.get("z", clean)
+                previous = {"previous z": earlier} if problem.stage.momentum else {}
                 self.cubes, self.states = {"z": clean, **previous}, saved_states(problem.prior)
             return clean
 
@@ -75,13 +75,13 @@ class _Watcher:
 
 
 def analyse(
-    method: Method, data: DataTerm[Camera], wavelengths: Sequence[float]
+    recipe: Recipe, data: DataTerm[Operator], wavelengths: Sequence[float]
 ) -> tuple[Facts, dict[str, Any]]:
     """The report, and the pair of states that refutes contraction if there is one."""
-    watcher, driver, diverged = _Watcher(), Driver(data.size), False
+    watcher, driver, diverged = _Watcher(), Driver(), False
     with full_precision(), torch.no_grad():
         try:
-            method.solve(data, driver, wavelengths, watcher)
+            run_stages(data, recipe, driver, wavelengths, watch=watcher)
         except DivergedError:
             diverged = True
         facts, problem = instrument_facts(data.operator), watcher.problem
@@ -100,39 +100,30 @@ def analyse(
                 "steps": [each.change for each in driver.history],
             },
         }
-        if isinstance(method.stages[-1], Network):
-            return report | {
-                "reason": (
-                    "The recipe ends in an unfolded network, which has no iteration to repeat."
-                )
-            }, {}
-        if (
-            problem is None
-            or not watcher.cubes
-            or not all(c.isfinite().all() for c in watcher.cubes.values())
+        if isinstance((recipe.stages or ())[-1], Network):
+            reason = "The recipe ends in an unfolded network, which has no iteration to repeat."
+            return report | {"reason": reason}, {}
+        if not (
+            problem and watcher.cubes and all(c.isfinite().all() for c in watcher.cubes.values())
         ):
             return report | {"reason": "The prior gave values that are not finite."}, {}
         stage, rho = problem.stage, problem.rho * float(problem.term.mean_gram)
         report["conditions"] = published_conditions(
-            facts, watcher.rows[-1], watcher.residual_ratio, stage.solver, stage.momentum, rho
+            facts, watcher.rows[-1], watcher.residual_ratio, stage, rho
         )
-        if stage.solver != "gap" and not facts["diagonal"]:
+        if stage.has_dual and not facts["diagonal"]:
             reason = "Under these optics ADMM's state is more than one cube, and is not analysed."
-            seen = (
-                "observed" if driver.stop == "converged" and not diverged else report["convergence"]
-            )
+            seen = "observed" if report["run"]["stop"] == "converged" else report["convergence"]
             return report | {"reason": reason, "convergence": seen}, {}
         step = IterationMap.at(problem, watcher.cubes, watcher.states)
         if not _is_repeatable(step):
-            return report | {
-                "reason": "The prior gave two answers for one input, so it is no fixed map."
-            }, {}
+            reason = "The prior gave two answers for one input, so it is no fixed map."
+            return report | {"reason": reason}, {}
         stretch, report["map"] = _measured_map(step, facts["diagonal"])
         frozen = _frozen_run(step)
         report["run"] |= frozen
-        report |= _verdicts(
-            problem, watcher.rows, stretch, "diverged" if diverged else frozen["outcome"]
-        )
+        seen = "diverged" if diverged else frozen["outcome"]
+        report |= _verdicts(problem, watcher.rows, stretch, seen)
         if report["contraction"] != "refuted":
             return report, {}
         pair = {"first": stretch.first, "second": stretch.second}
@@ -144,21 +135,17 @@ def _measured(prior: Prior, states: list[Tensor], cube: Tensor, sigma: float) ->
     def denoised(vector: Tensor) -> Tensor:
         return apply_from(prior, states, vector.view(cube.shape), sigma)[0].flatten()
 
-    jacobian, bounds = (
-        Jacobian(denoised, cube.flatten(), 60 if cube.numel() < _SMALL else 10),
-        bounds_of(prior),
-    )
+    jacobian = Jacobian(denoised, cube.flatten(), 60 if cube.numel() < _SMALL else 10)
+    bounds = bounds_of(prior)
     lower = jacobian.stretch().ratio, jacobian.stretch(less_identity=True).ratio
+    pairs = zip(lower, bounds[:2], strict=True)
     return {
         "sigma": sigma,
         "lipschitz_lower": lower[0],
         "lipschitz_upper": bounds.lipschitz,
         "residual_lipschitz_lower": lower[1],
         "residual_lipschitz_upper": bounds.residual_lipschitz,
-        "declaration_refuted": any(
-            bound is not None and seen > bound + MARGIN
-            for seen, bound in zip(lower, bounds[:2], strict=True)
-        ),
+        "declaration_refuted": any(bound is not None and s > bound + MARGIN for s, bound in pairs),
     }
 
 
@@ -198,11 +185,8 @@ def _frozen_run(step: IterationMap) -> Facts:
             outcome = "diverged"
             break
         moves.append(moved)
-        if (
-            len(moves) >= 10
-            and max(moves[-10:]) < _AT_REST
-            and (moved <= moves[-10] or moved < _AT_REST / 30)
-        ):
+        rests = len(moves) >= 10 and max(moves[-10:]) < _AT_REST
+        if rests and (moved <= moves[-10] or moved < _AT_REST / 30):
             outcome = "observed"
             break
     clear = [move for move in moves if move > _AT_REST / 10]  # of rounding
@@ -213,25 +197,15 @@ def _frozen_run(step: IterationMap) -> Facts:
 
 def _verdicts(problem: Problem, rows: list[Facts], stretch: Stretch, seen: str) -> Facts:
     stage = problem.stage
-    rate = proved_rate(problem.prior, stage.solver, stage.momentum)
+    rate = proved_rate(problem.prior) if stage.is_plain_gap else None
     last_rows = [row for row in rows if row["stage"] == rows[-1]["stage"]]
     false = any(row["declaration_refuted"] for row in last_rows) or (
         rate is not None and (stretch.ratio > rate + MARGIN or seen == "diverged")
     )
     if rate is not None and not false:
-        theorem = (
-            "Banach's fixed-point theorem: plain GAP contracts at the prior's declared "
-            "Lipschitz bound"
-        )
-        return {
-            "contraction": "proved",
-            "convergence": "proved",
-            "theorem": theorem,
-            "rate": rate,
-            "reason": (
-                f"The prior declares a Lipschitz bound of {rate:g}, which no sample contradicts."
-            ),
-        }
+        reason = f"The prior declares a Lipschitz bound of {rate:g}, which no sample contradicts."
+        proved = dict.fromkeys(("contraction", "convergence"), "proved")
+        return proved | {"theorem": _BANACH, "rate": rate, "reason": reason}
     refuted = stretch.ratio > 1 + MARGIN
     reasons = ["The prior's declared bound is false: a sample passes it."] if false else []
     if refuted:
@@ -240,14 +214,8 @@ def _verdicts(problem: Problem, rows: list[Facts], stretch: Stretch, seen: str) 
         reasons.append(
             "No two states were seen to move apart, but no declared bound proves that none do."
         )
-    if (
-        bounds_of(problem.prior).firmly_nonexpansive
-        and not (false or stage.momentum)
-        and stage.relaxation < 2
-    ):
+    firm = bounds_of(problem.prior).firmly_nonexpansive and not false
+    if firm and not stage.momentum and stage.relaxation < 2:
         reasons.append("The map is averaged, so it converges if it has a fixed point.")
-    return {
-        "contraction": "refuted" if refuted else "inconclusive",
-        "convergence": seen,
-        "reason": " ".join(reasons),
-    }
+    contraction = "refuted" if refuted else "inconclusive"
+    return {"contraction": contraction, "convergence": seen, "reason": " ".join(reasons)}

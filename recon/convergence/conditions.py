@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
-from snapcube.sim.compound import Camera
-from snapcube.sim.iterative import largest_eigenvalue
+from snapcube.recon.stages import Iteration
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.linalg import largest_eigenvalue
 
 Facts = dict[str, Any]
 
 
-def instrument_facts(operator: Camera) -> Facts:
+def instrument_facts(operator: Operator) -> Facts:
     """HH' is the diagonal R, so its entries are the squared singular values of H.
 
     Under real optics it is not diagonal. R is then a stand-in, and the null space is at least as
@@ -21,12 +22,10 @@ def instrument_facts(operator: Camera) -> Facts:
     cube = torch.rand(operator.cube_shape, generator=generator, dtype=torch.float64).to(gram.device)
     image = operator.forward(cube)
     snapshot = torch.rand(image.shape, generator=generator, dtype=torch.float64).to(image)
-    one, other = (
-        (image * snapshot).sum(),
-        (cube * operator.adjoint(snapshot)).sum(),
-    )
+    one, other = (image * snapshot).sum(), (cube * operator.adjoint(snapshot)).sum()
     lit = int((gram > 0).sum())
-    diagonal, top = operator is operator.nominal, float(gram.max())
+    rank = lit if operator.is_diagonal else int((image > 0).sum())
+    diagonal, top = operator.is_diagonal, float(gram.max())
     if not diagonal:
         ones = torch.ones_like(image).float()
         top = largest_eigenvalue(
@@ -39,16 +38,14 @@ def instrument_facts(operator: Camera) -> Facts:
         "r_max": float(gram.max()),
         "unlit_pixels": gram.numel() - lit,
         "voxels": cube.numel(),
-        "null_space_dimension": max(
-            0, cube.numel() - int((image > 0).sum()) if not diagonal else cube.numel() - lit
-        ),
+        "null_space_dimension": max(0, cube.numel() - rank),
         "operator_norm": math.sqrt(top),
         "adjoint_error": float((one - other).abs() / one.abs()),
     }
 
 
 def published_conditions(
-    facts: Facts, last: Facts, residual_ratio: float, solver: str, momentum: float, rho: float
+    facts: Facts, last: Facts, residual_ratio: float, stage: Iteration, rho: float
 ) -> list[Facts]:
     """``last`` describes the prior at the last sigma, and ``rho`` is absolute.
 
@@ -82,22 +79,13 @@ def published_conditions(
     mu = facts["r_min_lit"] if onto else 0.0
     b = rho / mu - 1 if mu else math.inf
     ryu_threshold = 2 / (b + math.sqrt(b * b + 8))
+    plain = {"the solver is plain GAP": stage.is_plain_gap and not rho}
+    accelerated = {"the solver is accelerated GAP": stage.has_dual and not rho}
+    admm = {"the solver is ADMM": stage.has_dual}
     return [
-        on_eps(
-            "Qiu et al., GAP",
-            gap_threshold,
-            {**qiu, "the solver is plain GAP": solver == "gap" and not momentum and not rho},
-        ),
-        on_eps(
-            "Qiu et al., accelerated GAP",
-            1 - math.sqrt(1 - least / most),
-            {**qiu, "the solver is accelerated GAP": solver != "gap" and not rho},
-        ),
-        on_eps(
-            "Ryu et al.",
-            ryu_threshold,
-            {"the data term is strongly convex": onto, "the solver is ADMM": solver != "gap"},
-        ),
+        on_eps("Qiu et al., GAP", gap_threshold, qiu | plain),
+        on_eps("Qiu et al., accelerated GAP", 1 - math.sqrt(1 - least / most), qiu | accelerated),
+        on_eps("Ryu et al.", ryu_threshold, {"the data term is strongly convex": onto, **admm}),
         {
             "name": "Chan et al.",
             "quantity": "C, the largest |D(x) - x|^2 / (n sigma^2)",
@@ -108,7 +96,7 @@ def published_conditions(
                 "some C bounds the denoiser at every input": None,
                 "the data term's gradient is bounded": False,
                 "rho grows whenever the residual fails to shrink": False,
-                "the solver is ADMM": solver != "gap",
+                **admm,
             },
             "guarantee": False,
         },

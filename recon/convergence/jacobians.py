@@ -41,9 +41,7 @@ class Jacobian:
         size = len(self.point)
         if size > (_DENSE if self._traced else _DENSE_WITHOUT_GRADIENT):
             return None
-        return torch.stack(
-            [self._difference(column) for column in torch.eye(size).to(self.point)], 1
-        )
+        return self._columns(self._difference)
 
     def stretch(self, within: Map = lambda v: v, less_identity: bool = False) -> Stretch:
         """The pair near the point that is moved apart the most, among differences that the
@@ -54,15 +52,13 @@ class Jacobian:
             vector = within(vector)
             return self(vector) - shift * vector
 
+        def normal(vector: Tensor) -> Tensor:
+            return within(self._transposed(image := forward(vector)) - shift * image)
+
         if self.matrix is not None:
-            direction = torch.linalg.svd(self._columns(forward)).Vh[0]
-        elif self._traced:
-            basis, small = self._arnoldi(
-                lambda v: within(self._transposed(image := forward(v)) - shift * image), within
-            )
-            direction = torch.linalg.svd(small).Vh[0].to(basis) @ basis
-        else:  # with no transpose, take the best direction in a Krylov space
-            basis, small = self._arnoldi(forward, within)
+            direction = torch.linalg.svd(self._columns(forward).double()).Vh[0]
+        else:  # with no transpose, take the best direction in a Krylov space of the map itself
+            basis, small = self._arnoldi(normal if self._traced else forward, within)
             direction = torch.linalg.svd(small).Vh[0].to(basis) @ basis
         first, second = self._pair(within(direction.to(self.point)))
         apart = first.double() - second.double()
@@ -75,11 +71,10 @@ class Jacobian:
         def compressed(vector: Tensor) -> Tensor:
             return within(self(within(vector)))
 
-        square = (
-            self._columns(compressed)
-            if self.matrix is not None
-            else self._arnoldi(compressed, within)[1][:-1]
-        )
+        if self.matrix is None:
+            square = self._arnoldi(compressed, within)[1][:-1]
+        else:
+            square = self._columns(compressed).double()
         return float(torch.linalg.eigvals(square).abs().max())
 
     @cached_property
@@ -119,17 +114,11 @@ class Jacobian:
         return max(1.0, float(self.point.square().mean().sqrt()))
 
     def _difference(self, direction: Tensor) -> Tensor:
-        step = self._step(direction)
-        nudge = direction * step
-        return (
-            (self.function(self.point + nudge) - self.function(self.point - nudge))
-            / (2 * step or 1)
-        ).nan_to_num(0, 0, 0)
+        first, second = map(self.function, self._pair(direction))
+        return ((first - second) / (2 * self._step(direction) or 1)).nan_to_num(0, 0, 0)
 
     def _columns(self, apply: Map) -> Tensor:
-        return torch.stack(
-            [apply(column) for column in torch.eye(len(self.point)).to(self.point)], 1
-        ).double()
+        return torch.stack([apply(each) for each in torch.eye(len(self.point)).to(self.point)], 1)
 
     def _random(self) -> Tensor:
         return torch.randn(len(self.point), generator=torch.Generator().manual_seed(0)).to(
@@ -140,10 +129,8 @@ class Jacobian:
         """Orthonormal rows V, and the ``(k + 1, k)`` matrix that ``apply`` is on their span."""
         size = len(self.point)
         steps = max(4, min(self.effort, _VALUES_IN_A_BASIS // size))
-        basis, small = (
-            self.point.new_zeros(steps + 1, size),
-            torch.zeros(steps + 1, steps, dtype=torch.float64),
-        )
+        basis = self.point.new_zeros(steps + 1, size)
+        small = torch.zeros(steps + 1, steps, dtype=torch.float64)
         basis[0] = torch.nn.functional.normalize(within(self._random()), dim=0)
         for step in range(steps):
             vector = apply(basis[step])

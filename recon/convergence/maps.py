@@ -58,11 +58,8 @@ class IterationMap:
     @classmethod
     def at(cls, problem: Problem, cubes: dict[str, Tensor], states: list[Tensor]) -> "IterationMap":
         parts = cubes | {f"prior state {n + 1}": state for n, state in enumerate(states)}
-        return cls(
-            problem,
-            {name: part.shape for name, part in parts.items()},
-            _joined(list(parts.values())),
-        )
+        shapes = {name: part.shape for name, part in parts.items()}
+        return cls(problem, shapes, _joined(list(parts.values())))
 
     def split(self, vector: Tensor) -> list[Tensor]:
         pieces = vector.split([shape.numel() for shape in self.parts.values()])
@@ -72,7 +69,7 @@ class IterationMap:
         problem, pieces = self.problem, self.split(vector)
         cubes, states = pieces[: self._cubes], pieces[self._cubes :]
         sigma, term = problem.sigmas[-1], problem.term
-        if problem.stage.solver == "gap":
+        if not problem.stage.has_dual:
             x = next(problem.steps(_unchanged, Step(*cubes), [sigma])).estimate
             z, states = apply_from(problem.prior, states, x, sigma)
             return _joined([z, *cubes[:-1], *states])
@@ -82,15 +79,9 @@ class IterationMap:
 
     def unseen_part(self, vector: Tensor) -> Tensor:
         """The projection on the null space of H, with nothing in the prior's own state."""
-        operator, weigh, pieces = (
-            self.problem.term.operator,
-            self.problem.term.weigher(0),
-            self.split(vector),
-        )
-        cubes = [
-            operator.adjoint(-weigh(operator.forward(cube)), onto=cube)
-            for cube in pieces[: self._cubes]
-        ]
+        term, pieces = self.problem.term, self.split(vector)
+        operator, weigh = term.operator, term.gram_inverse(0)
+        cubes = [operator.adjoint(-weigh(operator.forward(x)), x) for x in pieces[: self._cubes]]
         return _joined([*cubes, *(0 * state for state in pieces[self._cubes :])])
 
     @property

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.sim.jit import Array, array, blank, in_parallel, kernel, linear, suits_kernels
-from snapcube.sim.lanes import WIDTH, load, splat, store
+from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, kernel, linear, suits_kernels
+from snapcube.sim.kernels.simd import WIDTH, load, splat, store
 
 CELL = 4
 NEIGHBOURS = 4  # the frames before and after, and those beyond them

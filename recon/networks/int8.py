@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from snapcube.recon.networks.execution import is_reducible
 from snapcube.recon.networks.layers import LEAK, bent
-from snapcube.recon.networks.precision import is_reducible
-from snapcube.sim.jit import Array, in_parallel, kernel, suits_kernels
+from snapcube.sim.kernels.jit import Array, in_parallel, kernel, suits_kernels
 
 
 class _Packed(NamedTuple):

@@ -15,21 +15,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
-from snapcube.recon.heap import release_blocks
-from snapcube.recon.networks.initial import see_detail, start_layers
-from snapcube.recon.networks.layers import LEAK, bent, joined
-from snapcube.recon.networks.pieces import in_pieces
-from snapcube.recon.networks.precision import layer_type, reduced_precision
-from snapcube.recon.networks.weights import State
-from snapcube.recon.statistics import cosines
-from snapcube.sim.compound import Camera, folded
-from snapcube.sim.folded import expand
+from snapcube.recon.networks.execution import in_pieces, layer_type, reduced_precision
+from snapcube.recon.networks.layers import LEAK, bent, joined, see_detail, start_layers
+from snapcube.recon.networks.weights import Weights
+from snapcube.sim.operators.base import Operator
+from snapcube.sim.operators.subspace import cosines, expand
+from snapcube.sim.runtime import release_blocks
 
 SPECTRA = 8
 MOST_BANDS = 64  # in training
-_SIZES = torch.tensor(
-    [1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11]
-).float()  # of each coefficient's error
+_SIZES = torch.tensor([1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11]).float()  # of their errors
 _WIDTHS = (48, 64, 96)  # channels at a half, a quarter and an eighth of the resolution
 _FACTS = 8
 _PIXELS_A_CALL, _REACH = 512 * 512, 48
@@ -47,14 +42,13 @@ class Refinement:
     facts: Tensor
 
     @classmethod
-    def of(cls, data: DataTerm[Camera], cube: Tensor, span: tuple[float, float]) -> "Refinement":
+    def of(cls, data: DataTerm[Operator], cube: Tensor, span: tuple[float, float]) -> "Refinement":
         bands, sheared = len(cube), data.operator.nominal.is_sheared
         waves = cosines(bands, SPECTRA).to(cube)
-        waves = functional.pad(
-            waves if span[0] <= span[1] else waves.flip(0), (0, SPECTRA - waves.shape[1])
-        )
+        waves = waves if span[0] <= span[1] else waves.flip(0)
+        waves = functional.pad(waves, (0, SPECTRA - waves.shape[1]))
         basis = waves * _SIZES.to(cube) * bands**0.5
-        operator, misfit = folded(data.operator, basis), data.residual(cube)
+        operator, misfit = data.operator.in_basis(basis), data.residual(cube)
         weigh = operator.gram_solver(data.seen, (1e-3 + 8 * data.noise**2) * bands * data.mean_gram)
 
         def data_step(change: Tensor) -> Tensor:
@@ -63,15 +57,8 @@ class Refinement:
         visible = min(span) > 380 and max(span) < 760
         limits = [(min(span) - 425) / 50, (max(span) - 675) / 50] if visible else [0, 0]
         noise = min(data.noise, 0.2)
-        facts = [
-            sheared,
-            not sheared,
-            visible,
-            *limits,
-            math.log(bands / 30),
-            20 * noise,
-            math.log(noise + 3e-3) + 4,
-        ]
+        facts = [sheared, not sheared, visible, *limits, math.log(bands / 30)]
+        facts += [20 * noise, math.log(noise + 3e-3) + 4]
         start = expand(waves.T, cube) / (_SIZES.to(cube)[:, None, None] * bands**0.5)
         openness = operator.adjoint(data.seen)[:1]
         openness = openness / (openness.mean() + 1e-12) - 1
@@ -120,9 +107,7 @@ class SpectralNetwork(nn.Module):
     def __init__(self, stages: int = 5) -> None:
         super().__init__()
         self.stages = nn.ModuleList(_Stage() for _ in range(stages))
-        self.gate = nn.Sequential(
-            nn.Conv2d(_WIDTHS[0], 4, 1)
-        )  # how much of the last data step to take
+        self.gate = nn.Sequential(nn.Conv2d(_WIDTHS[0], 4, 1))  # the last data step's share
 
     @classmethod
     def untrained(cls) -> "SpectralNetwork":
@@ -135,7 +120,7 @@ class SpectralNetwork(nn.Module):
         return network
 
     @classmethod
-    def sized_for(cls, state: State) -> "SpectralNetwork":
+    def sized_for(cls, state: Weights) -> "SpectralNetwork":
         return cls(sum(name.endswith(".facts.bias") for name in state) or 1)
 
     def forward(self, captures: Sequence[Refinement]) -> Tensor:
@@ -147,14 +132,11 @@ class SpectralNetwork(nn.Module):
         rows, columns = start.shape[-2:]
 
         def data_step(change: Tensor) -> Tensor:
-            return torch.stack(
-                [each.data_step(part) for each, part in zip(captures, change, strict=True)]
-            )
+            return torch.stack([c.data_step(x) for c, x in zip(captures, change, strict=True)])
 
         # The start fits the data, so the first stage is shown what smoothing it would upset.
-        step = data_step(
-            functional.pad(_box(start[:, :1]) - start[:, :1], (0, 0, 0, 0, 0, SPECTRA - 1))
-        )
+        blur = _box(start[:, :1]) - start[:, :1]
+        step = data_step(functional.pad(blur, (0, 0, 0, 0, 0, SPECTRA - 1)))
         change = torch.zeros_like(start)
         memory = start.new_zeros(len(start), 1, -(-rows // 8) * 4, -(-columns // 8) * 4)
         for index, stage in enumerate(self.stages):
@@ -201,6 +183,5 @@ def _corrected(change: Tensor, outputs: Tensor, near: Tensor) -> Tensor:
 
 def _box(maps: Tensor) -> Tensor:
     taps = maps.new_full((maps.shape[1], 1, 3, 3), 1 / 9)
-    return functional.conv2d(
-        functional.pad(maps, [1] * 4, mode="replicate"), taps, groups=maps.shape[1]
-    )
+    wide = functional.pad(maps, [1] * 4, mode="replicate")
+    return functional.conv2d(wide, taps, groups=maps.shape[1])

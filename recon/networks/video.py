@@ -16,19 +16,19 @@ from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
 from snapcube.recon.networks.alignment import NEIGHBOURS, differences, motion_of
-from snapcube.recon.networks.brightness import frame_brightness
-from snapcube.recon.networks.initial import see_detail, start_layers
+from snapcube.recon.networks.execution import layer_type, reduced_precision
 from snapcube.recon.networks.int8 import convolved, suits_int8
-from snapcube.recon.networks.layers import LEAK, bent, joined
-from snapcube.recon.networks.precision import layer_type, reduced_precision
-from snapcube.recon.networks.weights import State
-from snapcube.sim.operator import CodedSum
+from snapcube.recon.networks.layers import LEAK, bent, joined, see_detail, start_layers
+from snapcube.recon.networks.weights import Weights
+from snapcube.sim.operators.coded_sum import CodedSum
 
 _FINE, _COARSE = 32, 64  # channels at a half and at a quarter of the resolution
 _INPUTS, _OUTPUTS = 16, 8  # of a plain stage: four maps and two, each of 2 x 2 pixels
 _ALIGNED = 4 * NEIGHBOURS  # what an aligned stage has more of both
 _FIRST_ALIGNED = 2  # the estimates before this stage are too rough to show the motion
 STAGES = 10
+_DIMMEST = 0.1  # of the mean
+_ROUNDS = 6
 
 
 class _Block(nn.Sequential):
@@ -100,7 +100,7 @@ class VideoNetwork(nn.Module):
         return network
 
     @classmethod
-    def sized_for(cls, state: State) -> "VideoNetwork":
+    def sized_for(cls, state: Weights) -> "VideoNetwork":
         stages = sum(name.endswith(".noise") for name in state) or 1
         return cls([state[f"stages.{n}.enter.weight"].shape[1] > _INPUTS for n in range(stages)])
 
@@ -129,10 +129,8 @@ class VideoNetwork(nn.Module):
             return functional.pad(values, (0, -columns % 4, 0, -rows % 4))
 
         seen = data.seen.unsqueeze(-3) / unit
-        codes, snapshot = (
-            padded(data.operator.codes * seen),
-            padded(data.snapshot.unsqueeze(-3) * seen),
-        )
+        codes = padded(data.operator.codes * seen)
+        snapshot = padded(data.snapshot.unsqueeze(-3) * seen)
         # A network with no aligned stage keeps the arithmetic that it was released with.
         aligned = any(stage.aligned for stage in self.stages)
         # A flash or a flicker of the whole scene is moved into the codes, which leaves it steady.
@@ -190,3 +188,33 @@ def _updated(
 def _blurred(images: Tensor) -> Tensor:
     taps = images.new_tensor([0.01, 1, 4, 1, 0.01])
     return functional.conv2d(images, torch.outer(taps, taps)[None, None] / 36, padding=2)
+
+
+@torch.no_grad()
+def frame_brightness(codes: Tensor, snapshot: Tensor) -> Tensor:
+    """``(video, frame, 1, 1)``: each frame's mean light, over that of all frames.
+
+    ``codes`` is ``(video, frame, y, x)``, and ``snapshot`` has one frame. A snapshot's finest
+    detail is mostly that of the codes, each times its frame's light, so a regression finds those.
+    The spread of the lights is estimated with them (empirical Bayes), so that those of a steady
+    scene stay near one.
+    """
+    level = snapshot.sum((1, 2, 3), keepdim=True) / (codes.sum((1, 2, 3), keepdim=True) + 1e-6)
+    both = torch.cat([codes, snapshot / level.clamp(min=1e-4) - codes.sum(1, keepdim=True)], 1)
+    details = [both.diff(dim=axis).flatten(2) for axis in (2, 3)]
+    products = torch.stack([each @ each.mT for each in details]).sum(0).nan_to_num(0, 0, 0)
+    strengths, modes = torch.linalg.eigh(products[:, :-1, :-1].cpu())
+    strengths, seen = strengths.clamp(min=0), (modes.mT @ products[:, :-1, -1:].cpu())[..., 0]
+    # What the lights leave unexplained. Neighbouring differences are not independent.
+    explained = (seen.square() / (strengths + 1e-3)).sum(1, keepdim=True)
+    noise = 4 * (products[:, -1:, -1].cpu() - explained).clamp(min=0) / codes[0, 0].numel() + 1e-4
+    # A sliding mask's codes are much alike, and a slight error in them would pass for a flicker.
+    # So the modes that are weaker than the mean are damped.
+    damped = strengths.maximum(0.9 * strengths.mean(1, keepdim=True))
+    spread = torch.ones_like(noise)
+    for _ in range(_ROUNDS):
+        changes = seen / (damped + noise / spread)
+        known = (strengths / (damped + noise / spread)).sum(1, keepdim=True)
+        spread = changes.square().sum(1, keepdim=True) / (known + 1e-6) + 1e-8
+    lights: Tensor = (1 + modes @ changes[..., None]).clamp(min=_DIMMEST)
+    return (lights / lights.mean(1, keepdim=True))[..., None].to(codes)

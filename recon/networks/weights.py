@@ -11,20 +11,20 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from snapcube.cubes.errors import InputError, about, reading, size_text
-from snapcube.cubes.output import staged
-from snapcube.cubes.reads import note_read
+from snapcube.cubes.io.paths import note_read
+from snapcube.cubes.io.write import staged
 
 BUNDLED = Path(__file__).parents[1] / "weights"
 
-Network = TypeVar("Network", bound=nn.Module)
-State = Mapping[str, Tensor]
+AnyNetwork = TypeVar("AnyNetwork", bound=nn.Module)
+Weights = Mapping[str, Tensor]
 
 
 def bundled(model: str) -> Path:
     return BUNDLED / f"{model}.safetensors"
 
 
-def load_network(build: Callable[[State], Network], path: Path) -> Network:
+def load_network(build: Callable[[Weights], AnyNetwork], path: Path) -> AnyNetwork:
     """A new network with the file's weights. ``build`` makes one of the size that they imply."""
     state = _read(path)
     with about(path):
@@ -44,10 +44,10 @@ def load_network(build: Callable[[State], Network], path: Path) -> Network:
     return network
 
 
-def trained(build: Callable[[State], Network], path: Path, device: torch.device) -> Network:
+def trained(build: Callable[[Weights], AnyNetwork], path: Path, device: torch.device) -> AnyNetwork:
     """The network ready for inference. It is shared, and read again only if its file changes."""
     note_read(path)
-    network: Network = _frozen(build, path, device, _stamp(path))  # type: ignore[assignment]
+    network: AnyNetwork = _frozen(build, path, device, _stamp(path))  # type: ignore[assignment]
     return network
 
 
@@ -55,7 +55,7 @@ def file_digest(path: Path) -> str:
     return _digest(path, _stamp(path))
 
 
-def on_device(network: Network, device: torch.device) -> Network:
+def on_device(network: AnyNetwork, device: torch.device) -> AnyNetwork:
     """Convolutions are fastest with their channels last in memory."""
     for layer in network.to(device).modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -83,12 +83,12 @@ def _digest(path: Path, _stamp: object) -> str:
 
 @lru_cache(maxsize=8)
 def _frozen(
-    build: Callable[[State], nn.Module], path: Path, device: torch.device, _stamp: object
+    build: Callable[[Weights], nn.Module], path: Path, device: torch.device, _stamp: object
 ) -> nn.Module:
     return on_device(load_network(build, path).requires_grad_(False).eval(), device)
 
 
-def _read(path: Path) -> State:
+def _read(path: Path) -> Weights:
     if not path.is_file():
         raise InputError(f"{path}: no such weights file. Check the path.")
     note_read(path)

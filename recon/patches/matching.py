@@ -7,18 +7,32 @@ from pydantic import Field
 from torch import Tensor
 
 from snapcube.cubes.settings import Amount, Settings, Whole
-from snapcube.recon.patches.canvas import Canvas
-from snapcube.sim.jit import Array, in_parallel, kernel
-from snapcube.sim.lanes import WIDTH, aligned, load, splat, store
+from snapcube.recon.patches.grid import PatchGrid
+from snapcube.sim.kernels.jit import Array, in_parallel, kernel
+from snapcube.sim.kernels.simd import WIDTH, aligned, load, splat, store
 
 _MATCHED_CHANNELS = 4  # of a joint patch: in a subspace, the leading ones carry the picture
 
 
 class Grouping(Settings):
-    """Groups of ``members`` patches, one for every ``stride`` pixels, from a ``window`` that wide.
+    """How similar patches are gathered into groups.
 
-    ``joint`` patches span all planes. Other patches are also sought in ``depth`` planes each way,
-    with the window centred on the best match in the plane before, so that it follows motion.
+    Attributes
+    ----------
+    patch
+        The side of a patch. A smaller picture gets smaller ones.
+    stride
+        The pixels between the first members of groups.
+    members
+        The patches in a group.
+    window
+        The side of the area in which they are sought.
+    depth
+        They are also sought in this many planes each way. The window follows the motion.
+    joint
+        Whether a patch spans all planes.
+    taper
+        How much less a patch's rim counts in the average.
     """
 
     patch: Annotated[Whole, Field(ge=1, le=32)] = 8
@@ -29,26 +43,26 @@ class Grouping(Settings):
     joint: bool = False
     taper: Annotated[Amount, Field(le=8)] = 1.0
 
-    def canvas(self, cube: Tensor) -> Canvas:
-        return Canvas.over(cube, self.patch, self.joint)
+    def grid(self, cube: Tensor) -> PatchGrid:
+        return PatchGrid.over(cube, self.patch, self.joint)
 
     def match(self, guide: Tensor, turn: int = 0) -> Array:
         """``(group, member)`` corners. The grid's own patch is the first of its group."""
-        canvas = self.canvas(guide)
-        if canvas.channels > 4 * _MATCHED_CHANNELS:  # whole spectra: match on broad bands
+        grid = self.grid(guide)
+        if grid.channels > 4 * _MATCHED_CHANNELS:  # whole spectra: match on broad bands
             guide = guide[: len(guide) // 4 * 4].unflatten(0, (_MATCHED_CHANNELS, -1)).mean(1)
         elif self.joint:
             guide = guide[:_MATCHED_CHANNELS]
-        planes = guide.detach().cpu().reshape(canvas.frames, -1, *canvas.shape).numpy()
-        laid = aligned(*planes.shape[:2], canvas.rows + 4, canvas.pitch)
-        laid[..., : canvas.rows, : canvas.columns] = planes
-        places = [length - canvas.side + 1 for length in canvas.shape]
+        planes = guide.detach().cpu().reshape(grid.frames, -1, *grid.shape).numpy()
+        laid = aligned(*planes.shape[:2], grid.rows + 4, grid.pitch)
+        laid[..., : grid.rows, : grid.columns] = planes
+        places = [length - grid.side + 1 for length in grid.shape]
         window = [min(self.window, count) for count in places]
-        offered = window[0] * window[1] * min(self.depth + 1, canvas.frames)
-        corners = canvas.corners(self.stride, turn)
+        offered = window[0] * window[1] * min(self.depth + 1, grid.frames)
+        corners = grid.corners(self.stride, turn)
         members = np.empty((len(corners), min(self.members, offered)), np.int32)
-        sizes = np.array([canvas.side, self.depth, *places, *window])
-        work = len(corners) * offered * canvas.side
+        sizes = np.array([grid.side, self.depth, *places, *window])
+        work = len(corners) * offered * grid.side
         in_parallel(_match, len(corners), work, laid, corners, sizes, members)
         return members
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from snapcube.sim.jit import Array, kernel
-from snapcube.sim.lanes import WIDTH, load, splat, store
-from snapcube.sim.products import add_rows, dot, gram, product
+from snapcube.sim.kernels.jit import Array, kernel
+from snapcube.sim.kernels.simd import WIDTH, add_rows, dot, gram, load, product, splat, store
 
 _PATIENCE = 6  # Lanczos steps that find nothing new, before the search ends
 _ROUNDING = np.float32(3e-7)  # of the trace: eigenvalues below it are noise

@@ -4,7 +4,6 @@ One step equals one sweep of ``tv`` from a zero dual. Having no dual to store, i
 times as fast, and a solver whose prior is a few such steps scores above one with the exact prox.
 """
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -13,44 +12,41 @@ from pydantic import Field
 from torch import Tensor
 
 from snapcube.cubes.settings import Amount, Positive, Whole
-from snapcube.recon.priors.spec import PriorSpec
+from snapcube.recon.priors.spec import PriorSpec, Traits
 from snapcube.recon.solvers import Prior
-from snapcube.sim.jit import Array, array, blank, in_parallel, kernel, suits_kernels
+from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, kernel, suits_kernels
 
 _RUN = 2048  # values of a plane that are taken at once
 
 
-class Spec(PriorSpec):
+class Diffusion(PriorSpec):
+    """Explicit steps down a rounded TV, several times as fast as ``tv``.
+
+    Each step is ``x += div(clip(rate * grad(x), sigma))``.
+
+    Attributes
+    ----------
+    repeats
+        The steps in each call.
+    step
+        The rate, as a share of the fastest stable one.
+    across
+        The weight of differences between planes.
+    shared
+        This share of the mean over the planes is set aside first, which spares their common detail.
+    """
+
     repeats: Annotated[Whole, Field(ge=1, le=1000)] = 4
     step: Annotated[Positive, Field(le=1)] = 0.95
     across: Amount = 0.0
     shared: Annotated[Amount, Field(le=1)] = 0.0
 
     def make(self) -> Prior:
-        return Diffusion(self.repeats, self.step, self.across, self.shared)
+        return self
 
     @property
-    def joins_planes(self) -> bool:
-        return bool(self.across or self.shared)
-
-    @property
-    def copies(self) -> int:
-        return 1
-
-
-@dataclass(frozen=True)
-class Diffusion:
-    """``x += div(clip(rate * grad(x), sigma))``, ``repeats`` times.
-
-    ``step`` is the rate, as a share of the fastest stable one. Differences between planes are
-    weighted by ``across``. A share ``shared`` of the mean over the planes is set aside first, which
-    spares the detail that they have in common.
-    """
-
-    repeats: int = 4
-    step: float = 0.95
-    across: float = 0.0
-    shared: float = 0.0
+    def traits(self) -> Traits:
+        return Traits(copies=1, joins_planes=bool(self.across or self.shared))
 
     def __call__(self, cube: Tensor, sigma: float) -> Tensor:
         rate = self.step / (4 + 2 * self.across**2)
@@ -61,15 +57,8 @@ class Diffusion:
         numbers = np.array([sigma / rate, rate, self.across, self.shared], array(cube).dtype)
         if not (self.across or self.shared):
             out = blank(cube.shape, cube)
-            in_parallel(
-                _each_plane,
-                len(cube),
-                cube.numel() * self.repeats // 2,
-                array(cube),
-                numbers,
-                self.repeats,
-                out.numpy(),
-            )
+            given = array(cube), numbers, self.repeats, out.numpy()
+            in_parallel(_each_plane, len(cube), cube.numel() * self.repeats // 2, *given)
             return out
         for _ in range(self.repeats):
             values, cube = array(cube), blank(cube.shape, cube)
@@ -102,15 +91,8 @@ def _spread(
     size, here = len(out), own[at:]
     above = own[at - columns :] if at else here
     below = own[at + columns :] if at + size < len(own) else here
-    left, x, right, up, down, under, z = (
-        here,
-        here[1:],
-        here[2:],
-        above[1:],
-        below[1:],
-        base[1:],
-        out[1:],
-    )
+    left, x, right = here, here[1:], here[2:]
+    up, down, under, z = above[1:], below[1:], base[1:], out[1:]
     for i in range(size - 2):
         flow = _clip(left[i] - x[i], bound) + _clip(right[i] - x[i], bound)
         z[i] = under[i] + rate * (flow + _clip(up[i] - x[i], bound) + _clip(down[i] - x[i], bound))
@@ -129,6 +111,7 @@ def _each_plane(
     """All the repeats on one plane, while it is in the cache."""
     _, rows, columns = cube.shape
     size, spare = rows * columns, np.empty(rows * columns, cube.dtype)
+    bound, rate = numbers[0], numbers[1]
     edges = (0, columns, max(size - columns, columns), size)
     for plane in range(start, stop):
         source, result = cube[plane].ravel(), out[plane].ravel()
@@ -137,9 +120,7 @@ def _each_plane(
             for part in range(3):
                 at, end = edges[part], edges[part + 1]
                 if at < end:
-                    _spread(
-                        source, at, columns, numbers[0], numbers[1], source[at:], target[at:end]
-                    )
+                    _spread(source, at, columns, bound, rate, source[at:], target[at:end])
             source = target
 
 

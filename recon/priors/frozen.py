@@ -9,18 +9,33 @@ from torch import Tensor
 
 from snapcube.cubes.errors import InputError
 from snapcube.cubes.settings import Amount, Positive, Whole
-from snapcube.recon.priors.spec import PriorSpec
+from snapcube.recon.priors.spec import PriorSpec, Traits
 from snapcube.recon.solvers import Prior
-from snapcube.sim.jit import Array, array, blank, in_parallel, kernel, linear, suits_kernels
+from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, kernel, linear, suits_kernels
 
 Share = Annotated[Amount, Field(le=1)]
 
 
-class Spec(PriorSpec):
-    """Neighbours are tied by ``floor + (1 - floor) / (1 + (d / edge)^2)``, where d is their
-    difference in the guide: in their own plane, or for a share ``joint`` in all planes.
+class FrozenSpec(PriorSpec):
+    """A symmetric linear filter whose weights are set once, from a guide. It provably contracts.
 
-    Ties between planes are multiplied by ``across``, and those in the first plane by ``first``.
+    Attributes
+    ----------
+    guide
+        The recipe whose result sets the weights.
+    edge, floor
+        Neighbours that differ by d in the guide are tied by ``floor + (1 - floor) / (1 + (d /
+        edge)^2)``.
+    joint
+        The share of d that is taken over all planes, and not in the voxel's own.
+    across
+        Multiplies the ties between planes.
+    first
+        Multiplies the ties in the first plane.
+    damping
+        The filter is multiplied by one less this, which is its Lipschitz constant.
+    repeats
+        How often it is applied in each call.
     """
 
     guide: str = "fast"
@@ -37,10 +52,6 @@ class Spec(PriorSpec):
             "the prior 'frozen' takes its guide from a snapshot. Name it as a stage's own prior."
         )
 
-    @property
-    def guide_recipe(self) -> str:
-        return self.guide
-
     def guided_by(self, guide: Tensor) -> Prior:
         ties = []
         for axis in (2, 1, 0):
@@ -55,12 +66,8 @@ class Spec(PriorSpec):
         )
 
     @property
-    def reach(self) -> int:
-        return 40
-
-    @property
-    def copies(self) -> int:
-        return 8
+    def traits(self) -> Traits:
+        return Traits(40, 8, guide=self.guide)
 
 
 @dataclass(frozen=True)
@@ -87,10 +94,8 @@ class SymmetricFilter:
         if suits_kernels(self.ties, linear_in=cube):
             return linear(self._by_kernel, self._by_kernel, cube)
         for _ in range(self.repeats):
-            flows = [
-                (tie * (cube.roll(-1, axis) - cube), axis)
-                for tie, axis in zip(self.ties, (2, 1, 0), strict=False)
-            ]
+            axes = zip(self.ties, (2, 1, 0), strict=False)
+            flows = [(tie * (cube.roll(-1, axis) - cube), axis) for tie, axis in axes]
             cube = cube + sum(flow - flow.roll(1, axis) for flow, axis in flows)
         return cube * self.lipschitz
 
@@ -99,16 +104,8 @@ class SymmetricFilter:
         for left in reversed(range(self.repeats)):
             values, cube = array(cube).reshape(len(cube), -1), blank(cube.shape, cube)
             gain = values.dtype.type(1 if left else self.lipschitz)
-            in_parallel(
-                _filter,
-                len(cube),
-                2 * cube.numel(),
-                values,
-                ties,
-                cube.shape[2],
-                gain,
-                cube.numpy().reshape(len(cube), -1),
-            )
+            given = values, ties, cube.shape[2], gain, cube.numpy().reshape(len(cube), -1)
+            in_parallel(_filter, len(cube), 2 * cube.numel(), *given)
         return cube
 
 

@@ -7,7 +7,7 @@ summed squares, and a weight.
 
 import numpy as np
 
-from snapcube.sim.jit import Array, kernel
+from snapcube.sim.kernels.jit import Array, kernel
 
 
 @kernel
@@ -121,11 +121,8 @@ def apply_lines(lines: Array, guide: Array, out: Array, start: int, stop: int) -
             target[x] = g[x]
         for plane in range(1, planes):
             for part in range(2):
-                a, b, full = (
-                    lines[row // 2, 2 * plane + part],
-                    lines[other, 2 * plane + part],
-                    wide[part],
-                )
+                a, b = lines[row // 2, 2 * plane + part], lines[other, 2 * plane + part]
+                full = wide[part]
                 for x in range(cells):
                     mixed[x + 1] = near * a[x] + far * b[x]
                 mixed[0], mixed[-1] = mixed[1], mixed[-2]

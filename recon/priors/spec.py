@@ -1,11 +1,8 @@
-"""How a recipe names a prior. Each module here that has a ``Spec`` is the prior of its name."""
+"""How a recipe names a prior. A new one is a ``PriorSpec`` here, and a line in ``PRIORS``."""
 
-import pkgutil
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor
@@ -14,12 +11,53 @@ from snapcube.cubes.errors import suggestion
 from snapcube.cubes.settings import Settings, as_word
 from snapcube.recon.solvers import Prior
 
+# A prior is named, not imported, so that a recipe costs only the imports of its own.
+PRIORS = {
+    "acsc": "learned.AcscSpec",
+    "across": "combined.AcrossSpec",
+    "chain": "combined.ChainSpec",
+    "csc": "learned.CscSpec",
+    "dictionary": "dictionary.DictionarySpec",
+    "diffusion": "diffusion.Diffusion",
+    "ffdnet": "learned.FFDNetSpec",
+    "frozen": "frozen.FrozenSpec",
+    "fusion": "combined.FusionSpec",
+    "group-sparse": "dictionary.GroupSparseSpec",
+    "guided": "guided.GuidedSpec",
+    "ksvd": "dictionary.KsvdSpec",
+    "nltt": "low_rank.NlttSpec",
+    "tv": "tv.TvSpec",
+    "wnnm": "low_rank.WnnmSpec",
+}
+
+
+class Traits(NamedTuple):
+    """What the rest of snapcube needs to know of a prior."""
+
+    reach: int = 16  # about how many pixels a whole solve with it looks around each pixel
+    copies: int = 4  # about how many arrays of the cube's size it holds at once
+    takes_maps: bool = False  # whether sigma may be a tensor that broadcasts to the cube
+    joins_planes: bool = False  # whether it uses what the planes have in common
+    guide: str | None = None  # a recipe, from whose result ``guided_by`` makes the prior
+
 
 class PriorSpec(Settings):
+    """A prior's keys in a recipe. They make the prior, a function ``(cube, sigma) -> cube``.
+
+    Attributes
+    ----------
+    name
+        The prior's name.
+    """
+
     name: str
 
     def make(self) -> Prior:
         """A new prior, with no state from any earlier solve."""
+        raise NotImplementedError
+
+    def guided_by(self, guide: Tensor) -> Prior:
+        """The same, for a prior that has a guide."""
         raise NotImplementedError
 
     @classmethod
@@ -28,38 +66,16 @@ class PriorSpec(Settings):
         return {}
 
     @property
-    def takes_maps(self) -> bool:
-        """Whether sigma may be a tensor that broadcasts to the cube."""
-        return False
-
-    @property
-    def joins_planes(self) -> bool:
-        """Whether it uses what the planes have in common, or takes each by itself."""
-        return False
-
-    @property
-    def guide_recipe(self) -> str | None:
-        """If there is one, the prior is made by ``guided_by``, from that recipe's result."""
-        return None
-
-    def guided_by(self, guide: Tensor) -> Prior:
-        raise NotImplementedError
-
-    @property
-    def reach(self) -> int:
-        """About how many pixels a whole solve with this prior looks around each pixel."""
-        return 16
-
-    @property
-    def copies(self) -> int:
-        """About how many arrays of the cube's size it holds at once."""
-        return 4
+    def traits(self) -> Traits:
+        return Traits()
 
 
-@cache
-def prior_names() -> list[str]:
-    modules = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
-    return [name.replace("_", "-") for name in modules if name != "spec" and "kernels" not in name]
+def prior_class(name: str) -> type[PriorSpec]:
+    """The keys of the prior that is called ``name``."""
+    if name not in PRIORS:
+        raise ValueError(f"unknown prior '{name}'. {suggestion(name, PRIORS)}")
+    module, _, spec = PRIORS[name].partition(".")
+    return getattr(import_module(f"{__package__}.{module}"), spec)  # type: ignore[no-any-return]
 
 
 def parse_prior(given: object) -> PriorSpec:
@@ -71,12 +87,9 @@ def parse_prior(given: object) -> PriorSpec:
     elif isinstance(given, Sequence):
         given = {"name": "chain", "priors": given}
     if not isinstance(given, dict) or "name" not in given:
-        raise ValueError(f"a prior needs a 'name'. Choose from: {', '.join(prior_names())}.")
+        raise ValueError(f"a prior needs a 'name'. Choose from: {', '.join(PRIORS)}.")
     name = str(as_word(given["name"]))
-    if name not in prior_names():
-        raise ValueError(f"unknown prior '{name}'. {suggestion(name, prior_names())}")
-    spec: type[PriorSpec] = import_module(f"{__package__}.{name.replace('-', '_')}").Spec
-    return spec.model_validate({**given, "name": name})
+    return prior_class(name).model_validate({**given, "name": name})
 
 
 AnyPrior = Annotated[SerializeAsAny[PriorSpec], BeforeValidator(parse_prior)]

@@ -11,10 +11,32 @@ from torch import Tensor
 from snapcube.cubes.settings import Amount, Positive, Whole
 from snapcube.recon.priors.spec import PriorSpec
 from snapcube.recon.solvers import Prior
-from snapcube.sim.jit import Array, array, blank, in_parallel, kernel, suits_kernels
+from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, kernel, suits_kernels
 
 
-class Spec(PriorSpec):
+class TvSpec(PriorSpec):
+    """Total variation (TV), which favours flat areas with sharp edges.
+
+    It approaches ``argmin |z - x|^2 / 2 + strength * sigma * TV(z)``, by steps on the dual.
+
+    Attributes
+    ----------
+    strength
+        Multiplies sigma.
+    across
+        The weight of differences between planes. Above zero, TV is 3-D.
+    smoothing
+        Rounds TV's corner at zero, as Huber's penalty does.
+    sweeps
+        The steps on the dual in each call.
+    isotropic
+        Whether TV sums the gradient's lengths, or else the sizes of its entries.
+    warm
+        Whether the dual is kept between calls. Inside a solver, one sweep a call is then enough.
+    step
+        A share of the longest stable step.
+    """
+
     strength: Amount = 1.0
     across: Amount = 0.0
     smoothing: Amount = 0.0
@@ -28,58 +50,44 @@ class Spec(PriorSpec):
         return {"sweeps": 40}
 
     def make(self) -> Prior:
-        return TotalVariation(**self.model_dump(exclude={"name"}))
+        return TotalVariation(self)
 
 
 @dataclass
 class TotalVariation:
-    """Approaches ``argmin |z - x|^2 / 2 + strength * sigma * TV(z)`` for ``(plane, y, x)``.
+    """The prior itself. ``state`` is the dual variable."""
 
-    TV sums the gradient's lengths, or if not ``isotropic`` its entries' sizes. Differences between
-    planes are weighted by ``across``, and ``smoothing`` rounds the corner at zero (Huber). ``step``
-    is a share of the longest stable step. If ``warm``, the dual stays in ``state`` between calls,
-    so that inside a solver one sweep a call is enough.
-    """
-
-    strength: float = 1.0
-    across: float = 0.0
-    smoothing: float = 0.0
-    sweeps: int = 1
-    isotropic: bool = True
-    warm: bool = True
-    step: float = 0.9
+    spec: TvSpec
     state: Tensor | None = None
 
     def __call__(self, cube: Tensor, sigma: float) -> Tensor:
-        weight = self.strength * sigma
+        spec, weight = self.spec, self.spec.strength * sigma
         if weight < 1e-12:
             return cube
-        rate = self.step / (4 + 2 * self.across**2)
-        keep = 1 / (1 + rate * self.smoothing)
-        if self.state is None or not self.warm:
-            self.state = cube.new_zeros(3 if self.across else 2, *cube.shape)
+        rate = spec.step / (4 + 2 * spec.across**2)
+        keep = 1 / (1 + rate * spec.smoothing)
+        if self.state is None or not spec.warm:
+            self.state = cube.new_zeros(3 if spec.across else 2, *cube.shape)
         if not suits_kernels(cube, self.state):
-            for _ in range(self.sweeps):
-                dual = keep * (
-                    self.state + rate * self._gradient(cube + self._divergence(self.state))
-                )
-                squares = dual.square().sum(0) if self.isotropic else dual.square()
+            for _ in range(spec.sweeps):
+                slopes = self._gradient(cube + self._divergence(self.state))
+                dual = keep * (self.state + rate * slopes)
+                squares = dual.square().sum(0) if spec.isotropic else dual.square()
                 self.state = dual * weight / squares.clamp(min=weight**2).sqrt()
             return cube + self._divergence(self.state)
         out, values = blank(cube.shape, cube), array(cube)
-        numbers = np.array([weight, self.across, rate, keep], values.dtype)
-        arguments = values, numbers, self.isotropic, self.sweeps, self.state.numpy(), out.numpy()
-        work = 0 if self.across else 2 * self.sweeps * cube.numel()
+        numbers = np.array([weight, spec.across, rate, keep], values.dtype)
+        arguments = values, numbers, spec.isotropic, spec.sweeps, self.state.numpy(), out.numpy()
+        work = 0 if spec.across else 2 * spec.sweeps * cube.numel()
         in_parallel(_sweep, len(cube), work, *arguments)
         return out
 
     def _axes(self) -> list[tuple[int, float]]:
-        return [(-1, 1.0), (-2, 1.0), (-3, self.across)][: 3 if self.across else 2]
+        return [(-1, 1.0), (-2, 1.0), (-3, self.spec.across)][: 3 if self.spec.across else 2]
 
     def _gradient(self, z: Tensor) -> Tensor:
-        return torch.stack(
-            [w * z.diff(dim=axis, append=z.narrow(axis, -1, 1)) for axis, w in self._axes()]
-        )
+        ahead = [w * z.diff(dim=axis, append=z.narrow(axis, -1, 1)) for axis, w in self._axes()]
+        return torch.stack(ahead)
 
     def _divergence(self, dual: Tensor) -> Tensor:
         """The last entry along each axis is always zero, so rolling brings in nothing."""
@@ -149,10 +157,8 @@ def _sweep(
                         px[i], py[i], pz[i] = a * shrink, b * shrink, c * shrink
                 else:
                     for i in range(columns):
-                        px[i], py[i], pz[i] = (
-                            min(max(px[i], -weight), weight),
-                            min(max(py[i], -weight), weight),
-                            min(max(pz[i], -weight), weight),
-                        )
+                        px[i] = min(max(px[i], -weight), weight)
+                        py[i] = min(max(py[i], -weight), weight)
+                        pz[i] = min(max(pz[i], -weight), weight)
                 if turn % sweeps == sweeps - 1:
                     _primal(cube, dual, across, plane, row, zeros, out[plane, row])

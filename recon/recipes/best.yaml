@@ -68,3 +68,12 @@ video:
     sigma: {start: 0.06, stop: 0.04}
     noise: {sigma: 0.1, rho: 120}
     prior: {name: wnnm, patch: 11, stride: 9, members: 72, window: 16, depth: 7}
+
+other:
+  - solver: admm
+    steps: 60
+    average: 0.4
+    sigma: {start: 0.03, stop: 0.006}
+    rho: 0.001
+    noise: {sigma: 0.1, rho: 10}
+    prior: {name: wnnm, patch: 7, stride: 5, members: 56, window: 16, depth: 7}

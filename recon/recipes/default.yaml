@@ -52,3 +52,11 @@ dd-cassi:
   - {solver: spectral-network, views: 4, keep: 0.05}
 video:
   - {solver: video-network, passes: 10}  # one view of ten stages, or two of five
+other:
+  - solver: admm
+    steps: 30
+    average: 0.3
+    sigma: {start: 0.04, stop: 0.01}
+    rho: 0.001
+    noise: {sigma: 0.1, rho: 10}
+    prior: {name: wnnm, patch: 9, stride: 8, members: 48, window: 16, depth: 7}

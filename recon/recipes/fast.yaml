@@ -63,3 +63,12 @@ video:
     sigma: {start: 0.028, stop: 0.01}
     noise: {sigma: 0.12, rho: 60, steps: 2}
     prior: {name: diffusion, repeats: 1, step: 0.9, across: 0.35, shared: 0.37}
+
+# An operator of the user's own: nothing is known of its planes, so they are only smoothed.
+other:
+  - solver: admm
+    steps: 40
+    sigma: {start: 0.15, stop: 0.015}
+    rho: 0.001
+    noise: {sigma: 0.1, rho: 10}
+    prior: {name: diffusion, repeats: 2, step: 0.8, across: 0.3}

@@ -1,4 +1,4 @@
-"""Use a prior by itself, as a denoiser."""
+"""Estimate a picture's noise, and remove it by one call of a prior."""
 
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,21 +8,22 @@ import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional
 
-from snapcube.cubes.axes import plane_dims
+from snapcube.cubes.cube import plane_dims
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.settings import Settings, validated
-from snapcube.recon.devices import find_device
-from snapcube.recon.method import Checked
 from snapcube.recon.priors.spec import AnyPrior, PriorSpec
-from snapcube.recon.restoration.noise import estimate_sigmas
+from snapcube.recon.priors.user import UserPrior
 from snapcube.recon.solvers import Prior
-from snapcube.sim.usual_torch import usual_defaults
+from snapcube.sim.runtime import find_device, usual_defaults
 
 Image = TypeVar("Image", np.ndarray, torch.Tensor, xr.DataArray)
 PriorLike = str | dict[str, Any] | list[Any]
 
 _USUAL_PEAKS = (1, 255, 65_535)
+_SIDE, _MOST_PATCHES, _LEAST_BANDS = 6, 60_000, 6
+_LEAST_SHARE = 0.002  # of lone extremes. Fewer are taken for the picture's own highlights.
 
 
 class _Choice(Settings):
@@ -32,9 +33,9 @@ class _Choice(Settings):
 @usual_defaults()
 def denoise(
     image: Image,
-    prior: PriorLike | Prior = "ffdnet",
+    prior: "PriorLike | Prior" = "ffdnet",
     *,
-    sigma: float | ArrayLike | None = None,
+    sigma: "float | ArrayLike | None" = None,
     weights: str | Path | None = None,
     device: str | torch.device | None = None,
 ) -> Image:
@@ -53,6 +54,17 @@ def denoise(
         A file in place of the prior's bundled one.
     device
         A torch device. By default it is the image's own.
+
+    Returns
+    -------
+    array
+        The denoised image, of the same kind and shape.
+
+    Examples
+    --------
+    >>> noisy = np.random.default_rng(0).normal(100, 10, (64, 64))
+    >>> bool(snapcube.denoise(noisy, "tv", sigma=10).std() < 2)
+    True
     """
     values = as_tensor(image)
     if values.ndim not in (2, 3) or not values.numel() or not values.isfinite().all():
@@ -67,7 +79,7 @@ def denoise(
     if sigma is None:
         sigma = float(estimate_sigmas(cube.detach()).median())
     level = noise_level(planes_of(sigma, axis) if np.ndim(sigma) == 3 else sigma, cube)
-    if level.ndim and spec and not spec.takes_maps:
+    if level.ndim and spec and not spec.traits.takes_maps:
         raise InputError(
             f"the prior '{spec.name}' takes no noise map. Give a number, or use snapcube.restore."
         )
@@ -75,7 +87,7 @@ def denoise(
         scale = unit_scale(cube, float(level.median()))
         scaled: Any = level / scale if level.ndim else float(level) / scale
         own: Any = for_one_call(spec, float(level.median()) / scale).make() if spec else prior
-        cube = (own if spec else Checked(own))(cube / scale, scaled) * scale
+        cube = (own if spec else UserPrior(own))(cube / scale, scaled) * scale
     return like(image, (cube.movedim(0, axis) if values.ndim == 3 else cube[0]).to(values.device))
 
 
@@ -133,3 +145,59 @@ def unit_scale(cube: Tensor, sigma: float) -> float:
     smooth = torch.nn.functional.avg_pool2d(cube.detach(), min(4, *cube.shape[1:]))
     top = max(float(smooth.abs().max()), 2.5 * sigma) or 1.0
     return next((peak for peak in _USUAL_PEAKS if 0.5 < top / peak < 1.35), top)
+
+
+def estimate_sigma(plane: Tensor) -> float:
+    """The deviation of white noise in a ``(y, x)`` picture, in which NaN marks unknown pixels.
+
+    A picture's patches span few directions, so the other eigenvalues of their covariance are the
+    noise's. Those are the least ones whose mean is also their median (Chen, Zhu and Heng 2015).
+    """
+    for side in range(min(_SIDE, *plane.shape), 1, -1):  # smaller patches fit between more gaps
+        stride = 1 + int((plane.numel() / _MOST_PATCHES) ** 0.5)
+        patches = plane.unfold(0, side, stride).unfold(1, side, stride).reshape(-1, side * side)
+        patches = patches[patches.std(1) > 0]  # clipped and blank areas say nothing either
+        if len(patches) >= 20 * side * side:
+            values = torch.linalg.eigvalsh(patches.double().T.cov()).clamp(min=0)
+            for count in range(len(values), 0, -1):
+                if values[:count].mean() <= values[:count].quantile(0.5):
+                    return float(values[:count].mean().sqrt())
+    steps = plane.flatten().diff().abs()
+    return float(steps.nanmedian().nan_to_num()) / 0.954 if steps.numel() else 0.0
+
+
+def estimate_sigmas(cube: Tensor) -> Tensor:
+    """One for each plane. Fine texture passes for noise there, but other bands predict it."""
+    sigmas = cube.new_tensor([estimate_sigma(plane) for plane in cube])
+    pixels = cube.flatten(1)[:, :: 1 + cube[0].numel() // _MOST_PATCHES]
+    usable = (pixels.isfinite().float().mean(1) > 0.5) & (sigmas > 0)
+    pixels = pixels[usable]
+    pixels = pixels[:, pixels.isfinite().all(0)].double()
+    bands, count = pixels.shape
+    if bands >= _LEAST_BANDS and count > 2 * bands:
+        spread = pixels.cov()
+        precision = torch.linalg.inv(spread + 1e-12 * spread.trace() * torch.eye(bands).to(spread))
+        unpredicted = (count / (count - bands) / precision.diagonal()).sqrt()
+        sigmas[usable] = sigmas[usable].minimum(unpredicted.to(sigmas))
+    return sigmas
+
+
+def salt_and_pepper(cube: Tensor, sure: bool) -> Tensor:
+    """The values that sit at the cube's extremes, far from what their neighbours agree on.
+
+    Unless ``sure``, none are given if they are rare, or could be the clipped tail of other noise.
+    """
+    least, most = cube.nan_to_num(torch.inf).min(), cube.nan_to_num(-torch.inf).max()
+    extreme, span = (cube == least) | (cube == most), most - least
+    usual = torch.stack([_median(plane) for plane in cube])
+    distance = (cube - usual).abs()
+    wild = distance > 0.35 * span
+    lone = (extreme & wild).float().mean()
+    if not sure and (lone < _LEAST_SHARE or lone < 2 * (wild & ~extreme).float().mean()):
+        return torch.zeros_like(extreme)
+    return extreme & (distance > 0.02 * span)
+
+
+def _median(plane: Tensor) -> Tensor:
+    wide = functional.pad(plane[None], [2] * 4, "replicate")[0].unfold(0, 5, 1).unfold(1, 5, 1)
+    return torch.cat([strip.flatten(2).nanmedian(2).values for strip in wide.split(64)])

@@ -11,33 +11,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from snapcube.cubes.errors import InputError, size_text, suggestion
+from snapcube.cubes.errors import InputError, check_size, size_text, suggestion
+from snapcube.cubes.io.source_image import cast
 from snapcube.cubes.labels import enlarged_coords
-from snapcube.cubes.limits import check_size
-from snapcube.cubes.originals import cast
-from snapcube.recon.devices import find_device
 from snapcube.recon.filling import filled
-from snapcube.recon.method import Checked
 from snapcube.recon.networks.weights import bundled
-from snapcube.recon.priors.across import Across
+from snapcube.recon.priors.combined import Across
 from snapcube.recon.priors.spec import PriorSpec
-from snapcube.recon.restoration import tasks
-from snapcube.recon.restoration.denoising import (
-    Image,
-    PriorLike,
-    as_tensor,
-    for_one_call,
-    noise_level,
-    plane_axis_of,
-    planes_of,
-    prior_spec,
-    unit_scale,
-)
-from snapcube.recon.restoration.noise import estimate_sigmas, salt_and_pepper
+from snapcube.recon.priors.user import UserPrior
+from snapcube.recon.restoration import denoising, tasks
+from snapcube.recon.restoration.denoising import Image, PriorLike
 from snapcube.recon.solvers import Prior
 from snapcube.recon.sparse.learned import SCALES
-from snapcube.sim.filtering import bayer_sites
-from snapcube.sim.usual_torch import usual_defaults
+from snapcube.sim.operators.bayer import bayer_sites
+from snapcube.sim.runtime import find_device, usual_defaults
 
 log = logging.getLogger(__name__)
 
@@ -58,23 +45,65 @@ def restore(
     image: Image,
     task: str = "denoise",
     *,
-    prior: PriorLike | Prior = "ffdnet",
-    sigma: float | ArrayLike | None = None,
-    mask: ArrayLike | None = None,
+    prior: "PriorLike | Prior" = "ffdnet",
+    sigma: "float | ArrayLike | None" = None,
+    mask: "ArrayLike | None" = None,
     pattern: str | None = None,
-    psf: float | ArrayLike | None = None,
+    psf: "float | ArrayLike | None" = None,
     scale: int | None = None,
     impulses: bool | None = None,
     steps: int | None = None,
     weights: str | Path | None = None,
     device: str | torch.device = "cpu",
 ) -> Image:
-    """Restore ``(y, x)``, ``(y, x, 3)`` or ``(plane, y, x)``. The result has the input's type.
+    """Denoise, inpaint, demosaic, deblur or upscale a picture or a cube.
 
-    NaN marks a missing pixel, as does a ``mask`` that is not zero. ``sigma`` is the noise, in the
-    image's units: estimated for denoise and deblur, and otherwise zero. ``psf`` is a kernel, or a
-    Gaussian's deviation in pixels. ``impulses`` says whether there is salt and pepper. Fewer
-    ``steps`` than the task's own trade quality for time.
+    Each task is an operator H, and the picture is taken to be :math:`y = Hx + n`. It is solved by
+    plug-and-play steps, as a snapshot is.
+
+    Parameters
+    ----------
+    image
+        ``(y, x)``, ``(y, x, 3)`` or ``(plane, y, x)``. NaN marks a missing pixel.
+    task
+        ``"denoise"``, ``"inpaint"``, ``"demosaic"``, ``"deblur"`` or ``"upscale"``.
+    prior
+        A prior as it is written in a recipe, or a function ``(cube, sigma) -> cube``. ``upscale``
+        also takes ``"csc-sr"``.
+    sigma
+        The noise in the image's units, or a map of it. By default it is estimated for ``denoise``
+        and ``deblur``, and is otherwise zero.
+    mask
+        For ``inpaint``: not zero at the missing pixels.
+    pattern
+        For ``demosaic``: the Bayer cell row by row, ``"rggb"`` by default.
+    psf
+        For ``deblur``: a kernel, or a Gaussian's sigma in pixels.
+    scale
+        For ``upscale``: a whole number, 2 by default.
+    impulses
+        For ``denoise``: whether there is salt and pepper. By default it is detected.
+    steps
+        Fewer than the task's own are faster, and less exact.
+    weights
+        A file in place of the prior's bundled one.
+    device
+        A torch device, such as ``"cuda"``.
+
+    Returns
+    -------
+    array
+        The restored image, of the input's kind and type of number.
+
+    References
+    ----------
+    Venkatakrishnan, Bouman and Wohlberg (2013), "Plug-and-Play priors for model based
+    reconstruction".
+
+    Examples
+    --------
+    >>> snapcube.restore(np.ones((16, 16), "uint8"), "upscale", scale=3, prior="tv").shape
+    (48, 48)
     """
     own = {"impulses": impulses, "mask": mask, "pattern": pattern, "psf": psf, "scale": scale}
     if task not in TASKS:
@@ -90,7 +119,7 @@ def restore(
     if task == "inpaint":
         cube = _masked(cube, None if mask is None else layout.planes(mask))
     elif task == "denoise" and impulses is not False:
-        if (wrong := salt_and_pepper(cube, bool(impulses))).any():
+        if (wrong := denoising.salt_and_pepper(cube, bool(impulses))).any():
             log.info("Taking %.1f%% of the values as salt and pepper.", 100 * wrong.float().mean())
         cube = cube.masked_fill(wrong, torch.nan)
     if not cube.isfinite().any():
@@ -99,20 +128,20 @@ def restore(
     if not present.all() and task != "inpaint" and (sigma is None or np.ndim(sigma) < 3):
         cube = cube[present]  # a band with no data stays one
     gains, level = _noise(cube, sigma, layout, estimated=task in ("denoise", "deblur"))
-    unit = unit_scale(filled(cube * gains), float(level.median()))
+    unit = denoising.unit_scale(filled(cube * gains), float(level.median()))
     cube, noise = cube * gains / unit, level / unit if level.ndim else float(level) / unit
     upscaler = None
     if task == "upscale" and prior == "csc-sr":
         if scale not in SCALES:
             raise InputError(f"csc-sr enlarges by 2, 3 or 4, not {scale}. Choose another prior.")
         prior, upscaler = (lambda values, _: values), Path(weights or bundled("csc-sr"))
-    spec = None if callable(prior) else prior_spec(prior, weights)
+    spec = None if callable(prior) else denoising.prior_spec(prior, weights)
 
     clean: Tensor
     with torch.no_grad():
-        direct = not level.ndim or (spec and spec.takes_maps)
+        direct = not level.ndim or (spec and spec.traits.takes_maps)
         if task == "denoise" and direct and cube.isfinite().all():
-            spec = spec and for_one_call(spec, float(level.median()) / unit)
+            spec = spec and denoising.for_one_call(spec, float(level.median()) / unit)
             given: Any = noise
             clean = _made(spec, prior, level.ndim < 3)(cube, given) if level.any() else cube
         else:
@@ -143,10 +172,10 @@ class _Layout:
             raise InputError(f"the scale is {scale}. Give a whole number from 1 to 16.")
         check_size((*shape[:-1], shape[-1] * scale**2), MOST_VALUES)
         colour_last = task == "demosaic" and len(shape) == 2 and isinstance(image, np.ndarray)
-        return cls(2 if colour_last else plane_axis_of(image), scale, task == "demosaic")
+        return cls(2 if colour_last else denoising.plane_axis_of(image), scale, task == "demosaic")
 
     def planes(self, values: object) -> Tensor:
-        return planes_of(values, self.plane_axis)
+        return denoising.planes_of(values, self.plane_axis)
 
     def like(self, image: Image, cube: Tensor) -> Image:
         flat = np.ndim(image) == 2 and not self.coloured
@@ -185,11 +214,13 @@ def _noise(
     """Gains that give the planes one level of noise, and that level."""
     gains = cube.new_ones(1, 1, 1)
     if sigma is not None:
-        level = noise_level(layout.planes(sigma).squeeze(0) if np.ndim(sigma) else sigma, cube)
+        level = denoising.noise_level(
+            layout.planes(sigma).squeeze(0) if np.ndim(sigma) else sigma, cube
+        )
         return gains, level
     if not estimated:
         return gains, cube.new_zeros(())
-    each = estimate_sigmas(cube)
+    each = denoising.estimate_sigmas(cube)
     level = each.median()
     log.info("The noise is estimated at %.3g.", level)
     if len(cube) > 3 and level:
@@ -200,13 +231,15 @@ def _noise(
 def _made(spec: PriorSpec | None, prior: Any, across: bool) -> Prior:
     """A user's own prior gets the planes as they are, and so does one that joins them itself."""
     if spec is None:
-        return Checked(prior)
-    return Across(spec.make(), spec.make()) if across and not spec.joins_planes else spec.make()
+        return UserPrior(prior)
+    return (
+        Across(spec.make(), spec.make()) if across and not spec.traits.joins_planes else spec.make()
+    )
 
 
 def _task(
     task: str, cube: Tensor, noise: float | Tensor, option: Any, scale: int, upscaler: Path | None
-) -> tasks.Task:
+) -> tasks.Restoration:
     if task in ("denoise", "inpaint"):
         return tasks.inpainting(cube, noise)
     if isinstance(noise, Tensor):
@@ -226,7 +259,7 @@ def _kernel(psf: float | ArrayLike | None, cube: Tensor) -> Tensor:
         raise InputError(
             "deblur needs the blur. Give psf: a kernel, or a Gaussian's sigma in pixels."
         )
-    taps = as_tensor(psf).to(cube)
+    taps = denoising.as_tensor(psf).to(cube)
     if not taps.ndim and 0 < taps <= 64:
         reach = int(3.5 * taps + 1)
         line = (-0.5 * (torch.arange(-reach, reach + 1).to(cube) / taps) ** 2).exp()

@@ -14,9 +14,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.sim.jit import Array, array, in_parallel, kernel
-from snapcube.sim.lanes import WIDTH, aligned, load, splat, store, where_above, whole
-from snapcube.sim.products import product
+from snapcube.sim.kernels.jit import Array, array, in_parallel, kernel
+from snapcube.sim.kernels.simd import (
+    WIDTH,
+    aligned,
+    load,
+    product,
+    splat,
+    store,
+    where_above,
+    whole,
+)
 
 _RELAXATION = 1.8
 _BLOCK = 96  # columns at a time, so that their patches stay in the first cache

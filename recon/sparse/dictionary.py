@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from snapcube.recon.networks.weights import State
+from snapcube.recon.networks.weights import Weights
 from snapcube.recon.sparse.pursuit import Codes, Pursuit
-from snapcube.sim.jit import Array, kernel
+from snapcube.sim.kernels.jit import Array, kernel
 
 
 class Dictionary(nn.Module):
@@ -24,7 +24,7 @@ class Dictionary(nn.Module):
         ).requires_grad_(False)
 
     @classmethod
-    def sized_for(cls, state: State) -> "Dictionary":
+    def sized_for(cls, state: Weights) -> "Dictionary":
         atoms, side, _, channels = state["levels.0"].shape
         return cls(atoms, side, channels, len(state))
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from snapcube.recon.networks.unrolled import MOST_CHANGE
-from snapcube.recon.networks.weights import State
+from snapcube.recon.networks.denoisers import MOST_CHANGE
+from snapcube.recon.networks.weights import Weights
 from snapcube.recon.sparse.convolutional import Coder, TracedCoder
 
 SMOOTHNESS = 5.0
@@ -29,7 +29,7 @@ class Filters(nn.Module):
         self.numbers = nn.Parameter(torch.tensor(self.start).log() / 2)  # to learn twice as fast
 
     @classmethod
-    def sized_for(cls, state: State) -> Self:
+    def sized_for(cls, state: Weights) -> Self:
         count, _, side, _ = state["filters"].shape
         return cls(count, side)
 

@@ -9,13 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapcube.sim.jit import Array, in_parallel, kernel
-from snapcube.sim.lanes import WIDTH, aligned, greatest, load, splat, store, where_above, whole
-from snapcube.sim.products import add_rows, dot, product
-
-_DEPENDENT = (
-    1e-5  # an atom with less than this share of its energy outside the span ends the search
+from snapcube.sim.kernels.jit import Array, in_parallel, kernel
+from snapcube.sim.kernels.simd import (
+    WIDTH,
+    add_rows,
+    aligned,
+    dot,
+    greatest,
+    load,
+    product,
+    splat,
+    store,
+    where_above,
+    whole,
 )
+
+_DEPENDENT = 1e-5  # an atom with a lesser share of its energy outside the span ends the search
 
 
 class Codes(NamedTuple):
@@ -91,10 +100,8 @@ def _best(correlations: Array, first: int, members: int, gains: Array, places: A
             value = load(correlations, member * span + x)
             score += value * value
         score *= load(gains, x)
-        place, top = (
-            where_above(score, top, load(places, x), place),
-            where_above(score, top, score, top),
-        )
+        place = where_above(score, top, load(places, x), place)
+        top = where_above(score, top, score, top)
     return int(greatest(where_above(splat(greatest(top)), top, splat(-1), place)))
 
 

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.recon.data import DataTerm
-from snapcube.sim.compound import Compound
 from snapcube.sim.instrument import Instrument
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.operators.coded_sum import CodedSum
 
 
 def normal(rng: np.random.Generator, *shape: int) -> Tensor:
@@ -66,16 +65,12 @@ def rig_window(
     rng: np.random.Generator, rig: Instrument, size: tuple[int, int]
 ) -> tuple[tuple[slice, slice], CodedSum]:
     """A random window of one of the rig's shots: its detector pixels, and its nominal operator."""
-    camera = rig.camera
-    if isinstance(camera, Compound):
-        camera = camera.exposures[rng.integers(rig.spec.shots)]
+    camera = rig.camera.shots[int(rng.integers(rig.spec.shots))]
     top, left = (
         int(rng.integers(max(length - side, 0) + 1))
         for length, side in zip(camera.scene_shape, size, strict=True)
     )
-    bottom, right = (
-        min(a + b, n) for a, b, n in zip((top, left), size, camera.scene_shape, strict=True)
-    )
+    bottom, right = map(min, (top + size[0], left + size[1]), camera.scene_shape)
     operator = camera.nominal.cropped(slice(top, bottom), slice(left, right))
     rows, columns = operator.snapshot_shape
     return (slice(top, top + rows), slice(left, left + columns)), operator

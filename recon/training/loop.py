@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from snapcube.cubes.errors import InputError, WorkError, reading
-from snapcube.cubes.output import staged
-from snapcube.recon.training.course import Course, Lesson, Material
-from snapcube.recon.training.optimiser import optimisers
+from snapcube.cubes.io.write import staged
+from snapcube.recon.networks.execution import reduced_precision
+from snapcube.recon.training.models import Objective, Trainable, TrainingData
 
 CHECKPOINT_SECONDS = 60
 _VALIDATIONS, _MOST_VALIDATION_BATCHES = 10, 48
 _MOST_SKIPPED = 5  # steps in a row whose gradient is not finite
 _MOST_BATCHES, _MEMORY_SHARE = 64, 0.5  # on a GPU
+_LEAST_CHANNELS = 16  # a layer with fewer is an input or an output, and suits Adam better
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ class History:
 
 
 def run(
-    course: Course,
+    trainable: Trainable,
     model: nn.Module,
-    material: Material,
-    validation: Material | None,
+    source: TrainingData,
+    validation: TrainingData | None,
     schedule: Schedule,
     checkpoint: Path,
     record: dict[str, str],
@@ -70,21 +71,21 @@ def run(
     if checkpoint.exists():
         history = _resume(checkpoint, record, parts)
     else:
-        history = History(batches=_batches(course, model, material))
-    lesson, saved = course.lesson(replace(material, batches=history.batches)), time.monotonic()
-    exam = validation and course.lesson(validation)
+        history = History(batches=_batches(trainable, model, source))
+    objective = trainable.objective(replace(source, batches=history.batches))
+    validator = validation and trainable.objective(validation)
     # A short run spends no more on validation than on itself.
     length = min(_MOST_VALIDATION_BATCHES, schedule.steps, schedule.seconds / 25)
 
     def validate_if_due(share: float) -> None:
-        if exam and share * _VALIDATIONS >= len(history.scores):
-            _validate(exam, math.ceil(length), model, history)
+        if validator and share * _VALIDATIONS >= len(history.scores):
+            _validate(validator, math.ceil(length), model, history)
 
-    skipped = 0
+    skipped, saved = 0, time.monotonic()
     while (share := schedule.share(history.steps, history.seconds)) < 1:
         began = time.monotonic()
         validate_if_due(share)
-        loss, score = lesson(model, history.steps)
+        loss, score = objective(model, history.steps)
         if loss is not None:
             model.zero_grad()
             loss.backward()
@@ -115,22 +116,22 @@ def batches_that_fit(taken_bytes: int, free_bytes: int) -> int:
     return max(1, min(_MOST_BATCHES, int(_MEMORY_SHARE * free_bytes / max(taken_bytes, 1))))
 
 
-def _batches(course: Course, model: nn.Module, material: Material) -> int:
+def _batches(trainable: Trainable, model: nn.Module, source: TrainingData) -> int:
     """On a GPU, as many of the usual batches as fill its memory."""
-    if material.device.type != "cuda" or not course.network:
+    if source.device.type != "cuda" or not trainable.network:
         return 1
-    torch.cuda.reset_peak_memory_stats(material.device)
-    before = torch.cuda.memory_allocated(material.device)
-    loss, _ = course.lesson(material)(model, 0)
+    torch.cuda.reset_peak_memory_stats(source.device)
+    before = torch.cuda.memory_allocated(source.device)
+    loss, _ = trainable.objective(source)(model, 0)
     assert loss is not None
     loss.backward()
-    taken = torch.cuda.max_memory_allocated(material.device) - before
-    return batches_that_fit(taken, torch.cuda.mem_get_info(material.device)[0])
+    taken = torch.cuda.max_memory_allocated(source.device) - before
+    return batches_that_fit(taken, torch.cuda.mem_get_info(source.device)[0])
 
 
-def _validate(exam: Lesson, batches: int, model: nn.Module, history: History) -> None:
+def _validate(validator: Objective, batches: int, model: nn.Module, history: History) -> None:
     with torch.no_grad():
-        score = sum(exam(model, batch)[1] for batch in range(batches)) / batches
+        score = sum(validator(model, batch)[1] for batch in range(batches)) / batches
     if score > max((earlier for _, earlier in history.scores), default=-math.inf):
         history.best = copy.deepcopy(model.state_dict())
     history.scores.append((history.steps, score))
@@ -149,3 +150,45 @@ def _resume(
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
         return History(**saved["history"])
+
+
+def optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
+    """Optimisers that cover every parameter between them, and take the same learning rate."""
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
+    layers = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.ConvTranspose2d))
+    kernels = {id(layer.weight) for layer in layers}
+    for weight in network.parameters():
+        wide = id(weight) in kernels and min(weight.shape[:2]) >= _LEAST_CHANNELS
+        (hidden if wide else others).append(weight)
+    return [Muon([{"params": hidden}], {"lr": 0.0}), torch.optim.Adam(others, betas=(0.9, 0.99))]
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum with all its singular values set to about one (Jordan et al. 2024).
+
+    torch's own takes no convolution kernels, and is newer than the oldest torch we support.
+    """
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                momentum.lerp_(weight.grad, 0.05)
+                update = _orthogonalised(weight.grad.lerp(momentum, 0.95).flatten(1))
+                size = 0.2 * max(update.shape) ** 0.5  # which matches the size of Adam's steps
+                weight.mul_(1 - 0.04 * group["lr"])
+                weight.sub_(update.view(weight.shape), alpha=group["lr"] * size)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T.contiguous()
+    x: Tensor = matrix / (matrix.norm() + 1e-12)
+    with reduced_precision(x.device):
+        for _ in range(5):  # Newton-Schulz steps, with the authors' coefficients
+            gram = x @ x.T
+            cubic = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            x = torch.addmm(x, cubic, x, beta=3.4445)
+    return x.float()

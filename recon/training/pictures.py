@@ -39,7 +39,7 @@ class Pictures:
         return torch.stack(crops)
 
     def patches(self, rng: np.random.Generator, count: int, side: int) -> Tensor:
-        """``(count, value)``, with the channels running fastest, as on a ``Canvas``."""
+        """``(count, value)``, with the channels running fastest, as on a ``PatchGrid``."""
         crops = self.crops(rng, -(-count // 256), 16 * side)
         cells = crops.unfold(2, side, side).unfold(3, side, side)
         return cells.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(0, 2)[:count]

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.cubes.axes import plane_dims
+from snapcube.cubes.cube import CUBE_NAMES, plane_dims
 from snapcube.cubes.errors import InputError, reading
-from snapcube.cubes.files import READERS, pick, read_variables
-from snapcube.cubes.formats.pictures import pictures_in
-from snapcube.cubes.formats.stores import is_store
-from snapcube.cubes.labelled import CUBE_NAMES, open_cube
-from snapcube.cubes.locations import by_number
+from snapcube.cubes.io.formats import READERS
+from snapcube.cubes.io.paths import by_number
+from snapcube.cubes.io.pictures import pictures_in
+from snapcube.cubes.io.read import open_cube, pick, read_variables
+from snapcube.cubes.io.stores import is_store
 
 KEPT_BYTES = 2 * 2**30  # of the scenes that were used last
 _LUMA = (0.299, 0.587, 0.114)
@@ -69,12 +69,8 @@ def list_scenes(folders: Sequence[Path]) -> list[Scene]:
     scenes, kept = [], _Kept()
     for folder in folders:
         entries = sorted(folder.iterdir(), key=by_number) if folder.is_dir() else []
-        found = [
-            entry
-            for entry in entries
-            if not entry.name.startswith(".")
-            and (entry.suffix.lower() in READERS or is_store(entry) or _is_stack(entry))
-        ]
+        shown = (entry for entry in entries if not entry.name.startswith("."))
+        found = [e for e in shown if e.suffix.lower() in READERS or is_store(e) or _is_stack(e)]
         if not found:
             raise InputError(
                 f"{folder}: is not a folder of scenes. Give a folder that holds pictures, cube "

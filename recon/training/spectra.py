@@ -20,7 +20,7 @@ LEAST_BANDS = 4  # a scene with fewer planes is a picture
 
 
 @dataclass(frozen=True)
-class Stock:
+class SceneLibrary:
     cubes: Sequence[Scene]
     spans: Sequence[tuple[float, float]]  # each cube's first and last wavelength
     pictures: Sequence[Scene]
@@ -47,17 +47,13 @@ class Stock:
             cube = _at(self._lit_patch(rng, self.cubes[index].values, size), places)
         else:
             alike = [
-                cube
-                for cube, other in zip(self.cubes, self.spans, strict=True)
-                if other == self.spans[index]
+                cube for n, cube in enumerate(self.cubes) if self.spans[n] == self.spans[index]
             ]
             count = int(rng.integers(3, 12))
             spectra = torch.stack([_at(_spectrum(rng, alike), places) for _ in range(count)], 1)
             if kind > 0.84:  # another part of the spectrum, seen from afar
-                span, spectra = (
-                    (rng.uniform(350, 900), rng.uniform(900, 2500)),
-                    _landscape(rng, bands, count),
-                )
+                span = rng.uniform(350, 900), rng.uniform(900, 2500)
+                spectra = _landscape(rng, bands, count)
             mixing = self._heap if 0.62 < kind < 0.84 or rng.random() < 0.1 else self._tinted
             cube = torch.tensordot(spectra, mixing(rng, count, size), 1)
         tilt = (

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.sparse.learned import SCALES, Upscaler
-from snapcube.recon.training.course import Course, Lesson, Material, log_error
+from snapcube.recon.training.models import Objective, Trainable, TrainingData, log_error
 from snapcube.recon.training.pictures import Pictures
-from snapcube.sim.filtering import enlarged, shrunk
+from snapcube.sim.operators.imaging import enlarged, shrunk
 
 BATCHES, BATCH, SIDE, PASSES = 128, 6, 28, 6
 _INNER = (..., slice(3, -3), slice(3, -3))
@@ -21,25 +21,37 @@ _RHO = 0.1  # of the curvature
 
 
 class Options(Settings):
+    """Super-resolution by convolutional sparse coding.
+
+    Attributes
+    ----------
+    atoms
+        The number of filters or atoms.
+    patch
+        Their side, in pixels.
+    filter_steps
+        The steps that learn the filters. Each later step fits one scale.
+    """
+
     atoms: Annotated[Whole, Field(ge=1, le=1024)] = 64
     patch: Annotated[Whole, Field(ge=3, le=9)] = 5
-    filter_steps: Annotated[Whole, Field(ge=0)] = 4500  # the steps after these fit a scale each
+    filter_steps: Annotated[Whole, Field(ge=0)] = 4500
 
-    def course(self) -> Course:
+    def trainable(self) -> Trainable:
         sizes, steps = (self.atoms, self.patch), self.filter_steps + len(SCALES)
-        return Course(lambda: Upscaler(*sizes), Upscaler.sized_for, self._lesson, steps, 5e-3)
+        return Trainable(lambda: Upscaler(*sizes), Upscaler.sized_for, self._objective, steps, 5e-3)
 
-    def _lesson(self, material: Material) -> Lesson:
-        pictures = Pictures.of(material.scenes)
+    def _objective(self, source: TrainingData) -> Objective:
+        pictures = Pictures.of(source.scenes)
 
         def batch(rng: np.random.Generator, scale: int) -> tuple[Tensor, Tensor]:
             """Small pictures, and the phases of what their bicubic enlargements lack."""
-            truth = pictures.crops(rng, BATCH, SIDE * scale).to(material.device)
+            truth = pictures.crops(rng, BATCH, SIDE * scale).to(source.device)
             small = shrunk(truth, scale)
             return small, functional.pixel_unshuffle(truth - enlarged(small, scale), scale)[_INNER]
 
-        def lesson(model: Upscaler, step: int) -> tuple[Tensor | None, float]:
-            rng, scale = material.rng(step), SCALES[step % len(SCALES)]
+        def objective(model: Upscaler, step: int) -> tuple[Tensor | None, float]:
+            rng, scale = source.rng(step), SCALES[step % len(SCALES)]
             if step < self.filter_steps:
                 small, lacking = batch(rng, scale)
                 return log_error(model(small, scale)[_INNER], lacking, 3e-4)
@@ -49,7 +61,7 @@ class Options(Settings):
             error = _fit(model.maps[str(scale)], model.large[str(scale)], batches, rng)
             return None, float(-10 * np.log10(error + 1e-12))
 
-        return lesson
+        return objective
 
 
 def _fit(

@@ -11,19 +11,12 @@ from torch import Tensor
 from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.data import DataTerm, batched
 from snapcube.recon.networks.video import STAGES, VideoNetwork
-from snapcube.recon.training.captures import (
-    flawed_capture,
-    log_uniform,
-    normal,
-    random_masks,
-    rig_capture,
-    rig_window,
-)
-from snapcube.recon.training.course import Course, Lesson, Material, log_error
+from snapcube.recon.training import captures
+from snapcube.recon.training.models import Objective, Trainable, TrainingData, log_error
 from snapcube.recon.training.motion import moving_layers, with_events
 from snapcube.recon.training.scenes import grey, patch
 from snapcube.sim.geometry import Geometry
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.operators.coded_sum import CodedSum
 
 SIDE = 80
 FRAMES_A_BATCH = 16
@@ -36,13 +29,21 @@ Rng = np.random.Generator
 
 
 class Options(Settings):
+    """The unfolded network for video.
+
+    Attributes
+    ----------
+    stages
+        The number of stages. With ``--from``, the network grows by repeating its middle stages.
+    """
+
     stages: Annotated[Whole, Field(ge=3, le=32)] | None = None
 
-    def course(self) -> Course:
-        return Course(
+    def trainable(self) -> Trainable:
+        return Trainable(
             lambda: VideoNetwork.untrained(self.stages or STAGES),
             VideoNetwork.sized_for,
-            _lesson,
+            _objective,
             steps=16000,
             learning_rate=2e-3,
             network=True,
@@ -51,10 +52,10 @@ class Options(Settings):
         )
 
 
-def _lesson(material: Material) -> Lesson:
-    rig, scenes = material.instrument, [r for s in material.scenes for r in s.runs(_LONGEST_RUN)]
+def _objective(source: TrainingData) -> Objective:
+    rig, scenes = source.instrument, [r for s in source.scenes for r in s.runs(_LONGEST_RUN)]
     clips = [scene for scene in scenes if len(scene) >= min(FRAME_COUNTS)]
-    clip_share = 1 if material.validating else min(_MOST_CLIP_SHARE, 0.12 + 0.04 * len(clips))
+    clip_share = 1 if source.validating else min(_MOST_CLIP_SHARE, 0.12 + 0.04 * len(clips))
 
     def texture(rng: Rng, side: int) -> Tensor:
         values = scenes[rng.integers(len(scenes))].values
@@ -67,41 +68,43 @@ def _lesson(material: Material) -> Lesson:
             clip = long[rng.integers(len(long))].values
             stride = 2 if len(clip) >= 2 * frames and rng.random() < 0.25 else 1
             clip = clip[rng.integers(len(clip) - stride * (frames - 1)) :: stride][:frames]
-            scene = patch(clip, SIDE, SIDE, rng, log_uniform(rng, 1.1, 3.5))
+            scene = patch(clip, SIDE, SIDE, rng, captures.log_uniform(rng, 1.1, 3.5))
             scene = scene.flip(0) if rng.random() < 0.5 else scene
         else:
             scene = moving_layers(rng, lambda side: texture(rng, side), frames, SIDE)
-        scene = scene.clamp(0, 1) ** log_uniform(rng, 0.7, 1.5) * rng.uniform(0.6, 1.1)
-        if not material.validating and rng.random() < _EVENT_SHARE:
+        scene = scene.clamp(0, 1) ** captures.log_uniform(rng, 0.7, 1.5) * rng.uniform(0.6, 1.1)
+        if not source.validating and rng.random() < _EVENT_SHARE:
             scene = with_events(rng, scene)
             # A capture is scaled by its time average, which a brief or moving light far exceeds.
             scale = float(scene.mean(0).max()) + 1e-3
             scene = scene / scale ** rng.random() if scale < 1 else scene / scale
-        return scene + normal(rng, *scene.shape) * 0.005 * rng.random() ** 2
+        return scene + captures.normal(rng, *scene.shape) * 0.005 * rng.random() ** 2
 
     def example(rng: Rng, frames: int) -> tuple[Tensor, DataTerm[CodedSum]]:
         truth = video(rng, frames)
         if rig:
-            box, operator = rig_window(rng, rig, (SIDE, SIDE))
+            box, operator = captures.rig_window(rng, rig, (SIDE, SIDE))
             truth = truth[:, : operator.scene_shape[0], : operator.scene_shape[1]].contiguous()
-            operator = Geometry(frames).operator(operator.codes)
-            return truth, rig_capture(rng, rig, box, operator, truth)
+            operator = CodedSum.of_codes(operator.codes)
+            return truth, captures.rig_capture(rng, rig, box, operator, truth)
         measured = rng.random() < 0.25
         rough = rng.random() < (0.8 if measured else 0.1)
         operator = _camera(rng, frames, measured)
-        return truth, flawed_capture(rng, operator, truth, rough, _unsteady if measured else None)
+        return truth, captures.flawed_capture(
+            rng, operator, truth, rough, _unsteady if measured else None
+        )
 
-    def lesson(network: VideoNetwork, step: int) -> tuple[Tensor, float]:
-        frames = rig.geometry.planes if rig else int(material.rng(step).choice(FRAME_COUNTS))
-        count = material.batches * max(1, round(FRAMES_A_BATCH / frames))
-        rngs = [material.rng(step, number) for number in range(1, count + 1)]
-        with ThreadPoolExecutor(min(material.batches, torch.get_num_threads())) as pool:
-            each = pool.map if material.batches > 1 else map
+    def objective(network: VideoNetwork, step: int) -> tuple[Tensor, float]:
+        frames = rig.geometry.planes if rig else int(source.rng(step).choice(FRAME_COUNTS))
+        count = source.batches * max(1, round(FRAMES_A_BATCH / frames))
+        rngs = [source.rng(step, number) for number in range(1, count + 1)]
+        with ThreadPoolExecutor(min(source.batches, torch.get_num_threads())) as pool:
+            each = pool.map if source.batches > 1 else map
             truths, terms = zip(*each(example, rngs, [frames] * count), strict=True)
-        estimate = network(batched(terms, material.device))
-        return log_error(estimate, torch.stack(truths).to(material.device))
+        estimate = network(batched(terms, source.device))
+        return log_error(estimate, torch.stack(truths).to(source.device))
 
-    return lesson
+    return objective
 
 
 def _camera(rng: Rng, frames: int, measured: bool) -> CodedSum:
@@ -112,24 +115,24 @@ def _camera(rng: Rng, frames: int, measured: bool) -> CodedSum:
     kind = rng.random()
     if kind < (0.75 if measured else 0.3):
         sliding = Geometry(frames, rng.choice(["x", "y"]), int(rng.choice([-2, -1, -1, 1, 1, 2])))
-        mask = random_masks(rng, 1, *sliding.mask_size((SIDE, SIDE)), measured)[0]
+        mask = captures.random_masks(rng, 1, *sliding.mask_size((SIDE, SIDE)), measured)[0]
         codes = sliding.operator(mask).codes
         if rng.random() < 0.12:  # it slows down where it turns, or sticks on the way
             moves = rng.random(frames) < 0.9
             moves[[1, -1]] &= rng.random(2) < 0.5
             codes = codes[(np.cumsum(moves) - 1).clip(0).tolist()]
     elif kind < 0.96 or measured:
-        codes = random_masks(rng, frames, SIDE, SIDE, measured)
+        codes = captures.random_masks(rng, frames, SIDE, SIDE, measured)
     else:
         opens = torch.from_numpy(rng.integers(frames, size=(SIDE, SIDE)))
         codes = (opens == torch.arange(frames)[:, None, None]).float()
     if rng.random() < (0.3 if measured else 0.04):
-        codes = codes * (normal(rng, frames, 1, 1) * rng.uniform(0, 0.3)).exp()
-    return Geometry(frames).operator(codes)
+        codes = codes * (captures.normal(rng, frames, 1, 1) * rng.uniform(0, 0.3)).exp()
+    return CodedSum.of_codes(codes)
 
 
 def _unsteady(rng: Rng, codes: Tensor) -> Tensor:
     """Undeclared flaws: the mask runs early or late, and the frames' gains are a little off."""
     later = torch.cat([codes[1:], codes[-1:]] if rng.random() < 0.5 else [codes[:1], codes[:-1]])
-    gains = 1 + 0.03 * rng.random() ** 2 * normal(rng, len(codes), 1, 1)
+    gains = 1 + 0.03 * rng.random() ** 2 * captures.normal(rng, len(codes), 1, 1)
     return codes.lerp(later, 0.25 * rng.random() ** 3) * gains

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from snapcube.commands import options
-from snapcube.commands.progress import progress_bar
-from snapcube.commands.text import say
-from snapcube.cubes.defaults import MEMORY_MB
+from snapcube.commands.terminal import progress_bar, say
+from snapcube.cubes.errors import MEMORY_MB
 
 if TYPE_CHECKING:
-    from snapcube.cubes.files import Layout
-    from snapcube.pipelines.batch import Progress, Summary
+    from snapcube.cubes.io.read import Layout
+    from snapcube.pipelines.execution.batch import Summary
+    from snapcube.pipelines.execution.executors import Running
 
 Output = Annotated[
     str, Option("--output", "-o", help="A .zarr store, or any format that convert writes.")
@@ -34,20 +35,11 @@ def simulate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make the snapshots that an instrument would take of scenes."""
-    from snapcube.pipelines.batch import Running
-    from snapcube.pipelines.runs import simulate_files
+    from snapcube.pipelines.execution.executors import Running
+    from snapcube.pipelines.simulate import simulate_files
 
-    _run(
-        "Simulating",
-        lambda progress: simulate_files(
-            scenes,
-            instrument,
-            output,
-            seed=seed,
-            layout=layout,
-            running=Running(workers, scheduler, overwrite, progress=progress),
-        ),
-    )
+    job = partial(simulate_files, scenes, instrument, output, seed=seed, layout=layout)
+    _run("Simulating", job, Running(workers, scheduler, overwrite))
 
 
 @options.with_layout
@@ -74,36 +66,18 @@ def reconstruct(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Unfold snapshots into cubes. The same command resumes, and takes in new captures."""
-    from snapcube.pipelines.batch import Running
-    from snapcube.pipelines.runs import reconstruct_files
+    from snapcube.pipelines.execution.executors import Running
+    from snapcube.pipelines.reconstruct import reconstruct_files
 
-    own = options.imported_prior(prior)
-
-    def job(progress: "Progress") -> "Summary":
-        running = Running(workers, scheduler, overwrite, memory, progress)
-        return reconstruct_files(
-            snapshots,
-            instrument,
-            output,
-            recipe=recipe,
-            prior=own,
-            weights=weights,
-            tile=tile,
-            device=device,
-            layout=replace(layout, frames=frames),
-            running=running,
-        )
-
-    _run("Reconstructing", job)
+    own, layout = options.imported_prior(prior), replace(layout, frames=frames)
+    job = partial(reconstruct_files, snapshots, instrument, output, layout=layout, tile=tile)
+    job = partial(job, recipe=recipe, prior=own, weights=weights, device=device)
+    _run("Reconstructing", job, Running(workers, scheduler, overwrite, memory))
 
 
-def _run(title: str, job: Callable[["Progress"], "Summary"]) -> None:
-    try:
-        with progress_bar(title) as show:
-            summary = job(show)
-    except KeyboardInterrupt:
-        say("Stopped. Run the same command to resume.")
-        raise Exit(130) from None
+def _run(title: str, job: Callable[..., "Summary"], running: "Running") -> None:
+    with progress_bar(title) as show:
+        summary = job(running=replace(running, progress=show))
     for remark in sorted(summary.remarks)[:_MOST_NAMED]:
         say(f"Note: {remark}.")
     for key, error in list(summary.failures.items())[:_MOST_NAMED]:
@@ -111,10 +85,8 @@ def _run(title: str, job: Callable[["Progress"], "Summary"]) -> None:
     if len(summary.failures) > _MOST_NAMED:
         say("The store's variable 'error' names the other failures.")
     if summary.unsettled:
-        say(
-            f"Did not settle ({len(summary.unsettled)}): "
-            f"{', '.join(summary.unsettled[:_MOST_NAMED])}"
-        )
+        named = ", ".join(summary.unsettled[:_MOST_NAMED])
+        say(f"Did not settle ({len(summary.unsettled)}): {named}")
     counts = {
         "done earlier": summary.resumed,
         "converged": summary.converged,

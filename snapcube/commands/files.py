@@ -1,29 +1,28 @@
 """The commands that look at files: demo, evaluate, report, info and convert."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from snapcube.commands import options
-from snapcube.commands.text import print_table, say
+from snapcube.commands.terminal import print_table, say
 from snapcube.cubes.errors import InputError
 
 if TYPE_CHECKING:
-    from snapcube.cubes.files import Layout
+    from snapcube.cubes.io.read import Layout
 
-Peak = Annotated[
-    float | None,
-    Option(help="By default 255 for 8 bits, or else the truth's largest value."),
-]
+Result = Annotated[str, Argument(help="What snapcube reconstruct wrote.")]
+Peak = Annotated[float | None, Option(help="By default 255 for 8 bits, or else the maximum.")]
 
 
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="A folder.")] = Path("snapcube-demo"),
 ) -> None:
     """Simulate and reconstruct a generated scene, and draw the result."""
-    from snapcube.pipelines.demo import run_demo
+    from snapcube.pipelines.report.demo import run_demo
 
     scores, picture = run_demo(output)
     _print_scores(scores)
@@ -33,7 +32,7 @@ def demo(
 @options.with_layout
 def evaluate(
     layout: "Layout",
-    result: str,
+    result: Result,
     truth: Annotated[
         list[str], Argument(help="The scenes, in the order in which they were simulated.")
     ],
@@ -41,10 +40,9 @@ def evaluate(
     peak: Peak = None,
 ) -> None:
     """Score a result against the truth: PSNR, SSIM and spectral angle."""
-    from snapcube.cubes.files import Layout, open_ours
-    from snapcube.cubes.labelled import read_cube
-    from snapcube.pipelines import evaluation
-    from snapcube.pipelines.inputs import read_scenes
+    from snapcube.cubes.io.read import Layout, open_ours, read_cube
+    from snapcube.pipelines import evaluate as evaluation
+    from snapcube.pipelines.execution.inputs import read_scenes
 
     cube = read_cube(result, Layout())
     scenes = read_scenes(truth, layout, cube.shape[-3], "channels" in cube.attrs)
@@ -61,7 +59,7 @@ def evaluate(
 @options.with_layout
 def report(
     layout: "Layout",
-    result: str,
+    result: Result,
     output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
     truth: Annotated[
         list[str] | None, Option(help="A scene, for scores. Repeat it for a batch.")
@@ -70,16 +68,11 @@ def report(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one self-contained web page about a result or a batch."""
-    from snapcube.pipelines.inputs import read_scenes
-    from snapcube.pipelines.report import write_report
+    from snapcube.pipelines.execution.inputs import read_scenes
+    from snapcube.pipelines.report.page import write_report
 
-    write_report(
-        result,
-        output,
-        lambda planes, colour: read_scenes(truth or [], layout, planes, colour),
-        peak,
-        overwrite=overwrite,
-    )
+    truths = partial(read_scenes, truth or [], layout)
+    write_report(result, output, truths, peak, overwrite=overwrite)
     say(f"Wrote {output}.")
 
 
@@ -96,10 +89,10 @@ def info(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Describe and draw an instrument, or list a file's arrays."""
-    from snapcube.cubes.files import read_variables
-    from snapcube.cubes.locations import exists, suffix
-    from snapcube.cubes.output import check_new_file
-    from snapcube.pipelines import describing
+    from snapcube.cubes.io.paths import exists, suffix
+    from snapcube.cubes.io.read import read_variables
+    from snapcube.cubes.io.write import check_new_file
+    from snapcube.pipelines import info as describing
     from snapcube.sim.loading import holds_instrument, load_instrument
 
     source = source or instrument
@@ -119,16 +112,16 @@ def info(
     loaded = load_instrument(source)
     print_table(describing.describe_instrument(loaded))
     if output:
-        from snapcube.pipelines.drawing import instrument_figure, write_figure
+        from snapcube.pipelines.report.figures import instrument_figure, write_figure
 
-        write_figure(instrument_figure(describing.with_a_size(loaded)), output)
+        write_figure(instrument_figure(loaded.sized()), output)
         say(f"Wrote {output}.")
 
 
 @options.with_layout
 def convert(
     layout: "Layout",
-    source: str,
+    source: Annotated[str, Argument(help="A file, a store, or a folder of planes.")],
     target: Annotated[
         str | None, Argument(help=".zarr .nc .mat .npy .hdr .tif .png .gif or .mp4")
     ] = None,
@@ -136,28 +129,21 @@ def convert(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a cube, a capture or a result in another format."""
-    from snapcube.cubes.export import convert_file
+    from snapcube.cubes.io.export import convert_file
 
     if (target is None) == (output is None):
         raise InputError("name one output, as in: snapcube convert scene.hdr scene.tif")
-    written = convert_file(
-        source,
-        target or output or "",
-        layout,
-        overwrite=overwrite,
-    )
+    written = convert_file(source, target or output or "", layout, overwrite=overwrite)
     say(f"Wrote {written[0]}" + (f" and {len(written) - 1} more." if written[1:] else "."))
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
-    from snapcube.pipelines.scoring import score_texts
+    from snapcube.pipelines.metrics import score_texts
 
     if len(scores["captures"]) > 1:
+        rows = {f"{n} {row['source']}": row for n, row in enumerate(scores["captures"], 1)}
         print_table(
-            {
-                f"{n + 1} {row['source']}": ", ".join(score_texts(row).values()) or "unfinished"
-                for n, row in enumerate(scores["captures"])
-            }
+            {k: ", ".join(score_texts(r).values()) or "unfinished" for k, r in rows.items()}
         )
     print_table(score_texts(scores))
     print(scores["convention"])

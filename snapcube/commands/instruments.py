@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from snapcube.commands import options
-from snapcube.commands.progress import progress_bar
-from snapcube.commands.text import print_table, say
+from snapcube.commands.terminal import print_table, progress_bar, say
 from snapcube.cubes.errors import InputError
 
 if TYPE_CHECKING:
-    from snapcube.cubes.files import Layout
+    from snapcube.cubes.io.read import Layout
     from snapcube.sim.instrument import Instrument
 
 Scenes = Annotated[list[str], Argument(help="Files, or folders of them.")]
@@ -41,8 +40,9 @@ def sweep(
 ) -> None:
     """Rank the values of instrument keys, or find tolerances. The same command resumes."""
     from snapcube.cubes.settings import parse_value
-    from snapcube.pipelines import ranking, sweeps
-    from snapcube.pipelines.batch import Running
+    from snapcube.pipelines import ranking
+    from snapcube.pipelines import sweep as sweeps
+    from snapcube.pipelines.execution.executors import Running
     from snapcube.sim.loading import load_instrument
 
     def grid(given: list[str] | None, option: str) -> dict[str, list[Any]]:
@@ -51,29 +51,17 @@ def sweep(
 
     ranking.check_folder(output)
     base = load_instrument(instrument)
-    cubes = _scenes(scenes, base, layout)
+    given = _scenes(scenes, base, layout), base, grid(vary, "--vary"), grid(perturb, "--perturb")
     with progress_bar("Sweeping") as show:
-        result = sweeps.sweep(
-            cubes,
-            base,
-            grid(vary, "--vary"),
-            grid(perturb, "--perturb"),
-            recipe=recipe,
-            seeds=seeds,
-            folder=output,
-            running=Running(workers, scheduler, progress=show),
-        )
+        running = Running(workers, scheduler, progress=show)
+        result = sweeps.sweep(*given, recipe=recipe, seeds=seeds, folder=output, running=running)
     ranking.save_sweep(result, output)
     keys = result["psnr_db"].dims[:-2]
-    print_table(
-        {
-            f"{rank}. "
-            + ", ".join(
-                f"{key}={row[str(key)]}" for key in keys
-            ): f"{row['psnr_db']:.2f} +/- {row['error_db']:.2f} dB"
-            for rank, row in enumerate(ranking.ranked(result)[:_MOST_SHOWN], 1)
-        }
-    )
+    table = {}
+    for rank, row in enumerate(ranking.ranked(result)[:_MOST_SHOWN], 1):
+        setting = ", ".join(f"{key}={row[str(key)]}" for key in keys)
+        table[f"{rank}. {setting}"] = f"{row['psnr_db']:.2f} +/- {row['error_db']:.2f} dB"
+    print_table(table)
     say(f"Wrote {', '.join(ranking.FILES)} in {output}.")
     if errors := sorted(set(result["error"].values.flat) - {""}):
         for error in errors[:_MOST_SHOWN]:
@@ -98,13 +86,12 @@ def design(
 ) -> None:
     """Design a binary mask for scenes like these, and write the instrument that has it."""
     from snapcube.pipelines.design import designing
-    from snapcube.sim.editing import check_instrument_target, save_instrument
-    from snapcube.sim.loading import load_instrument
+    from snapcube.sim.loading import check_instrument_target, load_instrument, save_instrument
 
     base = load_instrument(instrument)
     cubes = _scenes(scenes, base, layout)
     check_instrument_target(output, overwrite)
-    with progress_bar("Designing") as show:
+    with progress_bar("Designing", resumes=False) as show:
         designed = designing.design(
             cubes,
             base,
@@ -139,12 +126,11 @@ def calibrate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Correct an instrument by calibration frames, by ordinary snapshots, or by both."""
-    from snapcube.cubes.files import read_variables
+    from snapcube.cubes.io.read import read_variables
     from snapcube.pipelines.calibration.calibrating import MOST_SNAPSHOTS, calibrate_from
-    from snapcube.pipelines.inputs import expanded
-    from snapcube.sim.editing import check_instrument_target, save_instrument
-    from snapcube.sim.loading import load_instrument
-    from snapcube.sim.measured import read_frame
+    from snapcube.pipelines.execution.inputs import expanded
+    from snapcube.sim.loading import check_instrument_target, load_instrument, save_instrument
+    from snapcube.sim.masks import read_frame
     from snapcube.sim.schema import ArrayFile
 
     lines = {}
@@ -173,7 +159,7 @@ def calibrate(
 
 
 def _scenes(sources: list[str], instrument: "Instrument", layout: "Layout") -> list[Any]:
-    from snapcube.pipelines.inputs import read_scenes
+    from snapcube.pipelines.execution.inputs import read_scenes
 
-    planes, colour = instrument.geometry.planes, bool(instrument.spec.bayer)
+    planes, colour = instrument.geometry.planes, instrument.channels > 1
     return read_scenes(sources, layout, planes, colour)

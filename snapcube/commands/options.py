@@ -20,14 +20,8 @@ Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="N", help="Seeds the random numbers.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
-InstrumentName = Annotated[
-    str | None,
-    Option(
-        "--instrument",
-        "-i",
-        help="A YAML file, a shipped name or a mask's file. Not needed if the file holds its own.",
-    ),
-]
+_ANY_INSTRUMENT = "A YAML file, a shipped name or a mask's file. A capture may hold its own."
+InstrumentName = Annotated[str | None, Option("--instrument", "-i", help=_ANY_INSTRUMENT)]
 NeededInstrument = Annotated[
     str, Option("--instrument", "-i", help="A YAML file, or a shipped name.")
 ]
@@ -59,7 +53,7 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
-        from snapcube.cubes.files import Layout
+        from snapcube.cubes.io.read import Layout
 
         keys = {key: given.pop(key) for key in _LAYOUT}
         keys["shape"] = _sides(keys["shape"])

@@ -13,7 +13,8 @@ import zarr
 
 import snapcube
 from snapcube import InputError, open_cube
-from snapcube.cubes import labelled
+from snapcube.cubes.cube import as_cube
+from snapcube.cubes.io import read
 from snapcube.cubes.labels import labels_of
 
 CUBE = np.random.default_rng(0).integers(0, 4000, (5, 12, 14)).astype("u2")
@@ -59,7 +60,7 @@ WRITERS = {
 def test_each_format_reads_as_the_same_cube(name, large, monkeypatch):
     WRITERS[name](name)
     if large:
-        monkeypatch.setattr(labelled, "_LARGE", 400)
+        monkeypatch.setattr(read, "_LARGE", 400)
     cube = open_cube(name)
     assert cube.dims == ("band", "y", "x") and bool(cube.chunks) == large
     np.testing.assert_array_equal(cube[:, 3:9:2, 5], CUBE[:, 3:9:2, 5])
@@ -162,7 +163,7 @@ def test_wavelengths_place_time_and_no_data_survive_from_scene_to_result(suffix,
 
 
 def test_other_programs_read_what_is_written():
-    cube = labelled.as_cube(CUBE, wavelengths=NM)
+    cube = as_cube(CUBE, wavelengths=NM)
     for name in ("a.hdr", "a.mat", "a.npy", "a.png"):
         snapcube.save(cube, name)
     assert spectral.open_image("a.hdr").bands.centers == NM
@@ -178,14 +179,14 @@ def test_a_video_reads_back_in_order_from_any_frame(name, monkeypatch):
     snapcube.save(
         xr.DataArray(np.ones((20, 16, 18)) * levels[:, None, None], dims=("frame", "y", "x")), name
     )
-    monkeypatch.setattr(labelled, "_LARGE", 5000)
+    monkeypatch.setattr(read, "_LARGE", 5000)
     np.testing.assert_allclose(open_cube(name).mean(("y", "x")) / 255, levels, atol=0.015)
 
 
 def test_saving_never_replaces_a_file_unasked():
     Path("a.img").write_text("mine")
     with pytest.raises(InputError, match=r"a\.img: already exists"):
-        snapcube.save(labelled.as_cube(CUBE), "a.hdr")
+        snapcube.save(as_cube(CUBE), "a.hdr")
     assert Path("a.img").read_text() == "mine"
 
 

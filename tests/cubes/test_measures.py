@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
 import snapcube
-from snapcube.cubes.labelled import as_cube
-from snapcube.cubes.resample import resampling_matrix
-from snapcube.pipelines.scoring import score
+from snapcube.cubes.cube import as_cube
+from snapcube.cubes.spectra import resampling_matrix
+from snapcube.pipelines.metrics import score
 
 
 @given(st.integers(2, 200), st.integers(1, 40), st.booleans())

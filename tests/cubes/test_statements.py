@@ -17,8 +17,8 @@ from rasterio.rpc import RPC
 import snapcube
 from snapcube import InputError, open_cube
 from snapcube.cubes.labels import labels_of
+from snapcube.cubes.spectra import in_nanometres
 from snapcube.cubes.tables import parse_table
-from snapcube.cubes.wavelengths import in_nanometres
 
 CUBE = np.random.default_rng(1).integers(1, 200, (3, 6, 8)).astype("<i2")
 NM = [450, 500.5, 600]
@@ -221,7 +221,7 @@ def test_a_wavelength_list_as_people_save_it_equals_a_clean_one(text):
 
 
 def test_a_table_puts_its_wavelengths_first_and_hides_no_spoiled_row():
-    assert parse_table("Camera 2\nQE;Wavelength (nm)\n0,5;400\n25%;700").tolist() == [
+    assert parse_table("Operator 2\nQE;Wavelength (nm)\n0,5;400\n25%;700").tolist() == [
         [400, 0.5],
         [700, 0.25],
     ]

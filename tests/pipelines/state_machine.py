@@ -23,9 +23,9 @@ import numpy as np
 import torch
 
 import snapcube
-from snapcube.cubes.output import undo_swap
-from snapcube.pipelines import batch
-from snapcube.pipelines.store import open_groups
+from snapcube.cubes.io.write import undo_swap
+from snapcube.pipelines.execution import batch
+from snapcube.pipelines.execution.store import open_groups
 
 RIG = snapcube.load_instrument({"kind": "video", "frames": 2, "mask": {"pattern": "complementary"}})
 RECIPE = {

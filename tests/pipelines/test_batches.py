@@ -14,9 +14,9 @@ import zarr
 
 import snapcube
 from snapcube import InputError, Running
-from snapcube.pipelines import batch
-from snapcube.pipelines.locks import locked
-from snapcube.pipelines.store import Canvas
+from snapcube.pipelines.execution import batch
+from snapcube.pipelines.execution.locks import locked
+from snapcube.pipelines.execution.store import PictureWriter
 
 FAST = ("-i", "cacti", "-r", "fast")
 AS_IN_A_TERMINAL = """import signal, snapcube.cli
@@ -151,7 +151,7 @@ def test_a_second_run_on_one_output_is_turned_away(captures):
 @pytest.mark.parametrize("broken", ["pictures", "ledger"])
 def test_a_full_disk_leaves_a_store_that_resumes(captures, monkeypatch, broken):
     folder, writes = captures(4), []
-    owner, name = (Canvas, "write") if broken == "pictures" else (zarr.Array, "__setitem__")
+    owner, name = (PictureWriter, "write") if broken == "pictures" else (zarr.Array, "__setitem__")
     write = getattr(owner, name)
 
     def until_full(self, *arguments):
@@ -217,7 +217,7 @@ def test_a_store_of_format_version_1_opens_whole(cli):
 
 def test_the_instruments_own_files_among_the_captures_are_no_captures(cli, captures):
     folder = captures(2)
-    masks = snapcube.load_instrument("cacti").for_scene((32, 40)).operator.codes.numpy()
+    masks = snapcube.load_instrument("cacti").for_scene((32, 40)).whole.codes.numpy()
     np.save(folder / "mask.npy", masks), np.save(folder / "dark.npy", np.zeros((32, 40)))
     (folder / "rig.yaml").write_text(
         "{kind: video, frames: 8, mask: mask.npy, detector: {dark_frame: dark.npy}}"

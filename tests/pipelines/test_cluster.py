@@ -11,7 +11,7 @@ import xarray as xr
 from distributed import Client
 
 import snapcube
-from snapcube.pipelines import locks
+from snapcube.pipelines.execution import locks
 
 
 def free_port():

@@ -7,8 +7,8 @@ import xarray as xr
 
 import snapcube
 from snapcube.cubes.synthetic import moving_life, still_life
-from snapcube.pipelines import sweeps
-from snapcube.pipelines.design import linear, sensing
+from snapcube.pipelines import sweep as sweeps
+from snapcube.pipelines.design import losses
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ def test_a_bad_setting_is_refused_before_any_work_and_a_failed_run_fails_alone(c
 
 @pytest.mark.parametrize("method", ["gradient", "dictionary"])
 def test_a_designed_mask_can_be_built_and_beats_a_random_one(cli, rig, kind, method, monkeypatch):
-    monkeypatch.setattr(linear, "_PATCHES", 2048), monkeypatch.setattr(linear, "_KINDS", 3)
-    monkeypatch.setattr(sensing, "_PATCHES", 512), monkeypatch.setattr(sensing, "_ATOMS", 100)
+    monkeypatch.setattr(losses, "_PATCHES", 2048), monkeypatch.setattr(losses, "_KINDS", 3)
+    monkeypatch.setattr(losses, "_SENSING_PATCHES", 512), monkeypatch.setattr(losses, "_ATOMS", 100)
     instrument, unseen, _ = rig(kind, (64, 64))
     scene = (
         moving_life(6, (128, 128))
@@ -80,4 +80,4 @@ def test_a_designed_mask_can_be_built_and_beats_a_random_one(cli, rig, kind, met
         snapcube.sweep([unseen], each, {"name": ["a"]}, recipe="fast")["psnr_db"].mean()
         for each in (designed, random)
     )
-    assert ours > theirs - (0 if method == "gradient" else 1)
+    assert ours > theirs + 0.2

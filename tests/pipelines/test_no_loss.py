@@ -18,10 +18,10 @@ import zarr
 
 import snapcube
 from snapcube import InputError, Running, WorkError
-from snapcube.cubes import output
-from snapcube.pipelines import allowance, locks
-from snapcube.recon.fingerprints import prior_fingerprint
+from snapcube.cubes.io import paths
+from snapcube.pipelines.execution import executors, locks
 from snapcube.recon.networks.weights import bundled
+from snapcube.recon.priors.fingerprints import prior_fingerprint
 
 FAST = ("-i", "cacti", "-r", "fast")
 OVERWRITE = Running(overwrite=True)
@@ -139,14 +139,14 @@ def test_an_instrument_that_was_loaded_earlier_still_guards_its_files():
 @pytest.mark.parametrize("failing", range(5))
 def test_a_pair_is_replaced_whole_or_not_at_all(monkeypatch, failing):
     snapcube.save(np.zeros((2, 3, 4), "u1"), "a.hdr"), Path("a.img.ovr").write_text("old")
-    before, moves, move = everything(), iter(range(99)), output.move
+    before, moves, move = everything(), iter(range(99)), paths.move
 
     def flaky(*places):
         if next(moves) == failing:
             raise OSError(errno.EIO, "failed")
         move(*places)
 
-    monkeypatch.setattr(output, "move", flaky)
+    monkeypatch.setattr(paths, "move", flaky)
     with pytest.raises(WorkError):
         snapcube.save(np.ones((3, 4, 5), "f4"), "a.hdr", overwrite=True)
     assert everything() == before
@@ -259,10 +259,10 @@ def test_a_run_that_has_lost_its_lease_stops_writing(no_system_locks, captures, 
 
 def test_the_memory_is_the_least_that_a_group_or_a_job_allows(monkeypatch):
     Path("memory.max").write_text("3000000000\n"), Path("none").write_text("max\n")
-    monkeypatch.setattr(allowance, "_LIMITS", {".": "memory.max", "./": "none"})
-    assert allowance.usable_memory() == 3e9
+    monkeypatch.setattr(executors, "_LIMITS", {".": "memory.max", "./": "none"})
+    assert executors.usable_memory() == 3e9
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "100"), monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
-    assert allowance.usable_memory() == 400 * 2**20
+    assert executors.usable_memory() == 400 * 2**20
 
 
 def test_a_name_that_is_not_utf8_is_reconstructed_and_resumed(captures):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snapcube
-from snapcube.pipelines import simulation
-from snapcube.pipelines.tiles import plan_tiles
+from snapcube.pipelines import simulate as simulation
+from snapcube.pipelines.execution.tiles import plan_tiles
 from snapcube.sim.geometry import Geometry
 
 
@@ -43,6 +43,9 @@ def test_tiles_leave_no_seams(rig, kind, axis, psnr):
     )
     assert tiled.sizes["tile"] == 4 and tiled["snapshot"].equals(whole["snapshot"])
     assert psnr(tiled, scene) == pytest.approx(psnr(whole, scene), abs=0.1)
+    apart = np.abs(tiled["cube"] - whole["cube"]).values
+    seams = np.concatenate([apart[:, 79:81].ravel(), apart[:, :, 79:81].ravel()])
+    assert seams.mean() < (1e-4 if kind == "video" else 2e-3)
 
 
 @pytest.mark.parametrize("axis", "xy")

@@ -11,9 +11,9 @@ import snapcube
 from snapcube.recon.convergence.jacobians import Jacobian
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
-from snapcube.recon.recipe import load_recipe
+from snapcube.recon.recipe import resolve_recipe
+from snapcube.recon.solve import run_stages
 from snapcube.recon.solvers import Step
-from snapcube.recon.stages import run_stages
 from snapcube.sim.geometry import Geometry
 
 
@@ -167,15 +167,18 @@ def test_certified_is_proved_and_its_rate_and_bound_hold_from_any_start(
     instrument = snapcube.load_instrument(
         {"kind": kind, "mask": {"file": "m.npy", "plane_axis": 0}, **keys}
     )
-    operator = instrument.operator
+    operator = instrument.whole
     y = operator.forward(torch.from_numpy(rng.random(operator.cube_shape, "f4")))
     report = snapcube.check(instrument, "certified", y)
     assert report.contraction == report.convergence == "proved"
 
     data, problems = DataTerm(operator, y, (operator.gram > 0).float()), []
-    driver = Driver(data.size)
+    driver = Driver()
     result = run_stages(
-        data, load_recipe("certified"), driver, kind, watch=lambda p: problems.append(p) or p.prior
+        data,
+        resolve_recipe("certified", kind),
+        driver,
+        watch=lambda p: problems.append(p) or p.prior,
     )
     problem, z = problems[-1], result.coefficients
 
@@ -196,9 +199,8 @@ def test_certified_is_proved_and_its_rate_and_bound_hold_from_any_start(
         torch.dist(result._replace(coefficients=fixed).cube(), result.cube()) <= driver.error_bound
     )
     start = torch.from_numpy(rng.normal(0, 3, z.shape).astype("f4"))
-    last = driver.run(
-        problem.steps(problem.prior, Step(start), [0] * 30), Step(start), [0] * 30, 0, report.rate
-    )
+    steps = problem.steps(problem.prior, Step(start), [0] * 30)
+    last = driver.run("gap", steps, Step(start), [0] * 30, 0, report.rate)
     assert torch.dist(last.estimate, fixed) <= min(
         driver.error_bound, report.rate**30 * torch.dist(start, fixed)
     )

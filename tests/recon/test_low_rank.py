@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 import snapcube
 from snapcube.recon.patches.matching import Grouping
 from snapcube.recon.patches.shrinkage import shrink_groups
-from snapcube.sim.lanes import aligned, whole
+from snapcube.sim.kernels.simd import aligned, whole
 
 seeds = st.integers(0, 999)
 
@@ -55,12 +55,12 @@ def test_matching_finds_the_nearest_patches_and_they_average_back(
 ):
     cube = torch.rand(planes, rows, columns, generator=torch.Generator().manual_seed(seed))
     grouping = Grouping(patch=5, members=6, window=64, depth=2, joint=joint)
-    canvas, members = grouping.canvas(cube), grouping.match(cube, seed)
-    torch.testing.assert_close(canvas.changed(cube, members, lambda *_: None, taper=1), cube)
-    values = canvas.laid(cube)
+    grid, members = grouping.grid(cube), grouping.match(cube, seed)
+    torch.testing.assert_close(grid.changed(cube, members, lambda *_: None, taper=1), cube)
+    values = grid.laid(cube)
     group, everything = (
-        canvas.cut(values, members[:1])[0],
-        canvas.cut(values, canvas.corners(1)[None])[0],
+        grid.cut(values, members[:1])[0],
+        grid.cut(values, grid.corners(1)[None])[0],
     )
     found, least = (np.sort(((each - group[0]) ** 2).sum(1)) for each in (group, everything))
     np.testing.assert_allclose(found, least[: len(found)], rtol=1e-4)
@@ -70,9 +70,9 @@ def test_matching_follows_motion_beyond_its_window():
     wide = torch.nn.functional.avg_pool2d(torch.rand(1, 26, 122), 3, 1)[0]
     video = torch.stack([wide[:, 3 * n : 3 * n + 96] for n in range(8)])
     grouping = Grouping(members=8, window=8, depth=7)
-    canvas, members = grouping.canvas(video), grouping.match(video)
-    middle = members[np.abs(members[:, 0] % canvas.pitch - 48) < 8]
-    groups = canvas.cut(canvas.laid(video), middle)
+    grid, members = grouping.grid(video), grouping.match(video)
+    middle = members[np.abs(members[:, 0] % grid.pitch - 48) < 8]
+    groups = grid.cut(grid.laid(video), middle)
     assert np.abs(groups - groups[:, :1]).max() == 0
 
 

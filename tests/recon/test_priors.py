@@ -11,12 +11,11 @@ from skimage.restoration import denoise_tv_chambolle
 
 import snapcube
 from snapcube.cubes.synthetic import still_life
-from snapcube.recon.networks.ffdnet import FFDNet
-from snapcube.recon.networks.pieces import in_pieces
-from snapcube.recon.networks.precision import full_precision
+from snapcube.recon.networks.denoisers import FFDNet
+from snapcube.recon.networks.execution import full_precision, in_pieces
 from snapcube.recon.networks.weights import bundled, trained
 from snapcube.recon.priors import frozen
-from snapcube.recon.priors.fusion import nearest_means
+from snapcube.recon.priors.combined import nearest_means
 from snapcube.recon.priors.spec import parse_prior
 
 shapes = st.tuples(st.integers(1, 4), st.integers(1, 14), st.integers(1, 14))
@@ -58,7 +57,7 @@ def test_a_kernel_agrees_with_its_torch_form(settings, shape):
 
 @given(shapes, st.sampled_from([0, 1]), st.integers(1, 3))
 def test_the_frozen_filter_is_symmetric_within_its_declared_bound(shape, across, repeats):
-    prior = frozen.Spec(name="frozen", edge=1, across=across, repeats=repeats).guided_by(
+    prior = frozen.FrozenSpec(name="frozen", edge=1, across=across, repeats=repeats).guided_by(
         random(shape)
     )
     cubes = torch.eye(int(np.prod(shape))).view(-1, *shape)

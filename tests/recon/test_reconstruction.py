@@ -9,27 +9,36 @@ import pytest
 import torch
 
 import snapcube
-from snapcube.cubes.quality import Quality
+from snapcube.cubes.labels import Quality
 from snapcube.cubes.synthetic import still_life
 from snapcube.recon.data import DataTerm
-from snapcube.recon.devices import most_threads, this_threads
 from snapcube.recon.driver import Driver
-from snapcube.recon.networks import batching
-from snapcube.recon.recipe import load_recipe, shipped_recipes
+from snapcube.recon.networks import execution
+from snapcube.recon.recipe import load_recipe, resolve_recipe, shipped_recipes
+from snapcube.recon.solve import run_stages
 from snapcube.recon.solvers import Step, admm
-from snapcube.recon.stages import run_stages
 from snapcube.sim.geometry import Geometry
+from snapcube.sim.runtime import most_threads, this_threads
 
 
 @pytest.mark.parametrize("recipe", shipped_recipes())
-def test_every_recipe_beats_a_grey_guess(rig, kind, recipe, psnr):
+def test_every_recipes_own_stages_beat_a_grey_guess(rig, kind, recipe, psnr):
+    """They run without the recipe that they follow, which would hide a stage that does nothing."""
     instrument, scene, snapshot = rig(kind, (32, 40))
-    result = snapcube.reconstruct(snapshot, instrument, recipe)
+    own = load_recipe(recipe).model_dump(exclude={"follows"})
+    result = snapcube.reconstruct(snapshot, instrument, own)
     assert result["cube"].dims == ("frame" if kind == "video" else "band", "y", "x")
-    grey = snapcube.reconstruct(
-        snapshot, instrument, {"stages": [{"solver": "gap", "steps": 1, "sigma": 0, "prior": "tv"}]}
-    )
-    assert psnr(result, scene) > psnr(grey, scene)
+    grey = {"stages": [{"solver": "gap", "steps": 1, "sigma": 0, "prior": "tv"}]}
+    assert psnr(result, scene) > psnr(snapcube.reconstruct(snapshot, instrument, grey), scene) + 0.2
+
+
+def test_a_recipe_runs_its_own_stages_after_those_that_it_follows(rig):
+    instrument, _, snapshot = rig("video", (16, 16))
+    stage = {"solver": "gap", "steps": 3, "sigma": 0.1, "prior": "tv"}
+    listed = [*load_recipe("gap-tv").stages_for("video"), stage]
+    recipes = {"follows": "gap-tv", "stages": [stage]}, {"stages": listed}, "gap-tv"
+    following, whole, first = (snapcube.solve(snapshot, instrument, r).cube for r in recipes)
+    assert np.array_equal(following, whole) and np.abs(following - first).max() > 0.01
 
 
 def test_default_beats_fast_and_the_baseline(rig, kind, psnr):
@@ -206,7 +215,7 @@ def test_a_reconstruction_can_be_differentiated(rig, kind):
         torch.from_numpy(snapshot).requires_grad_(),
     )
     data = DataTerm(operator, y, torch.ones_like(y))
-    cube = run_stages(data, load_recipe("fast"), Driver(data.size), kind).cube()
+    cube = run_stages(data, resolve_recipe("fast", kind), Driver()).cube()
     (cube - torch.from_numpy(scene.values)).square().sum().backward()
     assert y.grad.isfinite().all() and y.grad.any()
 
@@ -249,12 +258,23 @@ def test_captures_that_share_a_device_are_batched_and_keep_their_own_results(
     recipe = "default" if kind == "video" else {"stages": [{"solver": "spectral-network"}]}
     solve = partial(snapcube.reconstruct, instrument=instrument, recipe=recipe)
     alone = [solve(each)["cube"].values for each in (snapshot, other)]
-    monkeypatch.setattr(batching, "_is_shared", lambda _: True)
+    monkeypatch.setattr(execution, "_is_shared", lambda _: True)
     with ThreadPoolExecutor(2) as pool:
-        with batching._TURNS[torch.device("cpu")]:  # the device is busy until both have queued
+        with execution._TURNS[torch.device("cpu")]:  # the device is busy until both have queued
             futures = [pool.submit(solve, each) for each in (snapshot, other)]
-            while [*map(len, batching._WAITING.values())] != [2]:
+            while [*map(len, execution._WAITING.values())] != [2]:
                 assert not any(future.done() for future in futures)
                 time.sleep(0.01)
         shared = [future.result()["cube"].values for future in futures]
     assert np.std(np.subtract(shared, alone)) < 2e-3 < np.std(alone[0] - alone[1]) / 10
+
+
+def test_average_and_keep_mix_a_stages_estimates(rig):
+    instrument, _, snapshot = rig("video", (16, 16))
+
+    def solved(**keys):
+        stage = {"solver": "gap", "steps": 4, "sigma": 0.1, "prior": "diffusion"} | keys
+        return snapcube.solve(snapshot, instrument, {"start": "zero", "stages": [stage]}).cube
+
+    np.testing.assert_allclose(solved(keep=0.25), 0.75 * solved(), atol=1e-6)
+    np.testing.assert_allclose(solved(average=0.5), (solved() + solved(steps=3)) / 2, atol=1e-6)

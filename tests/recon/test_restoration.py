@@ -13,10 +13,10 @@ from scipy.signal import convolve2d
 from skimage.restoration import inpaint_biharmonic
 
 import snapcube
-from snapcube.cubes.formats import photos
+from snapcube.cubes.io import source_image as photos
 from snapcube.cubes.synthetic import still_life
-from snapcube.recon.restoration.noise import estimate_sigma, estimate_sigmas
-from snapcube.sim.filtering import Filtering, shrunk
+from snapcube.recon.restoration.denoising import estimate_sigma, estimate_sigmas
+from snapcube.sim.operators.imaging import Filtering, shrunk
 
 COLOUR = np.moveaxis(still_life([620, 540, 460], (64, 72)).values, 0, 2)
 GREY = COLOUR[..., 1]

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 import snapcube
 from snapcube.cubes.synthetic import still_life
+from snapcube.recon.sparse.coding import fista
 from snapcube.recon.sparse.convolutional import Coder, TracedCoder
-from snapcube.recon.sparse.lasso import fista
 from snapcube.recon.sparse.pursuit import Pursuit
-from snapcube.recon.training import dictionary, upscaling
+from snapcube.recon.training import denoisers, upscaling
 
 
 def unit_rows(rng, count, size):
@@ -140,7 +140,7 @@ def test_a_noise_map_beats_one_sigma(noisy, prior):
 def test_each_sparse_model_trains_draws_its_atoms_and_serves(
     cli, noisy, monkeypatch, model, settings, prior
 ):
-    monkeypatch.setattr(dictionary, "PATCHES", 2048), monkeypatch.setattr(upscaling, "BATCHES", 2)
+    monkeypatch.setattr(denoisers, "PATCHES", 2048), monkeypatch.setattr(upscaling, "BATCHES", 2)
     Path("scenes").mkdir()
     np.save("scenes/a.npy", still_life([560], (160, 160)).values[0])
     options = [f"--set={each}" for each in settings]
@@ -167,7 +167,7 @@ def test_each_sparse_model_trains_draws_its_atoms_and_serves(
 
 
 def test_a_colour_dictionary_serves_only_data_with_its_channels(cli, monkeypatch):
-    monkeypatch.setattr(dictionary, "PATCHES", 4096)
+    monkeypatch.setattr(denoisers, "PATCHES", 4096)
     clean = still_life([460, 540, 620], (100, 100)).values
     Path("scenes").mkdir(), np.save("scenes/a.npy", clean)
     assert (

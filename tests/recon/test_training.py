@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import snapcube
 from snapcube.cubes.synthetic import still_life
 from snapcube.recon.networks.weights import BUNDLED
-from snapcube.recon.training import denoising, loop, spectral
+from snapcube.recon.training import denoisers, loop, spectral
 from snapcube.recon.training import scenes as training_scenes
 from snapcube.recon.training import video as video_course
 
@@ -46,7 +46,7 @@ def test_fine_tuning_gives_weights_that_a_recipe_takes(cli, rig, psnr, scenes, m
 
 def test_a_resumed_run_equals_an_unbroken_one(scenes, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(denoising, "BATCH", 2)
+    monkeypatch.setattr(denoisers, "FFDNET_BATCH", 2)
 
     def train(name, stop_at=None, steps=6):
         def progress(share, _):
@@ -67,16 +67,16 @@ def test_a_resumed_run_equals_an_unbroken_one(scenes, monkeypatch):
 
 
 def test_held_out_scenes_are_not_learned_and_choose_the_weights(scenes, monkeypatch):
-    monkeypatch.setattr(denoising, "BATCH", 1)
+    monkeypatch.setattr(denoisers, "FFDNET_BATCH", 1)
     for name in "bcde":
         np.save(f"scenes/{name}.npy", np.load("scenes/a.npy"))
-    given, make = {}, denoising.Pictures.of
+    given, make = {}, denoisers.Pictures.of
 
     def spied(found):
         given[len(given)] = {scene.path.stem for scene in found}
         return make(found)
 
-    monkeypatch.setattr(denoising.Pictures, "of", spied)
+    monkeypatch.setattr(denoisers.Pictures, "of", spied)
     done = snapcube.train("ffdnet", scenes, "w.safetensors", start="bundled", steps=2, rate=5)
     assert given == {0: set("abde"), 1: {"c"}}
     assert done.scores[0] > done.scores[2]  # at that rate, the start was the best
@@ -85,7 +85,7 @@ def test_held_out_scenes_are_not_learned_and_choose_the_weights(scenes, monkeypa
 
 
 def test_a_run_ends_when_its_minutes_are_used(scenes, monkeypatch):
-    monkeypatch.setattr(denoising, "BATCH", 1)
+    monkeypatch.setattr(denoisers, "FFDNET_BATCH", 1)
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     assert snapcube.train("ffdnet", scenes, "w.safetensors", minutes=0.05).steps == 3
 
@@ -112,7 +112,7 @@ def test_scenes_are_read_on_demand_and_only_so_many_are_kept(scenes, monkeypatch
 def test_tuning_for_a_rig_learns_from_that_rigs_captures(rig, scenes, keys, monkeypatch):
     instrument = rig(size=(40, 44), **keys)[0].for_scene((40, 44))
     video, seen = keys["kind"] == "video", []
-    module, name = (video_course, "rig_capture") if video else (spectral, "_of_rig")
+    module, name = (video_course.captures, "rig_capture") if video else (spectral, "_of_rig")
     make = getattr(module, name)
     monkeypatch.setattr(
         module, name, lambda *given: seen.append((given, make(*given))) or seen[-1][1]

@@ -11,11 +11,10 @@ import snapcube
 from snapcube.cubes.synthetic import moving_life
 from snapcube.recon.filling import interpolated_colours
 from snapcube.recon.networks import alignment, int8
-from snapcube.recon.networks.brightness import frame_brightness
-from snapcube.recon.networks.precision import full_precision
-from snapcube.recon.networks.video import VideoNetwork
-from snapcube.recon.unfolded import within_doubt
-from snapcube.sim.filtering import bayer_sites
+from snapcube.recon.networks.execution import full_precision
+from snapcube.recon.networks.video import VideoNetwork, frame_brightness
+from snapcube.recon.stages import within_doubt
+from snapcube.sim.operators.bayer import bayer_sites
 
 
 def with_released_layout():

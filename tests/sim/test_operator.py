@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import snapcube
 from snapcube.recon.data import DataTerm
-from snapcube.sim.folded import expand, fold
 from snapcube.sim.geometry import Geometry
+from snapcube.sim.operators.subspace import expand
 
 
 @st.composite
@@ -82,7 +82,7 @@ def test_a_folded_operator_is_the_operator_after_the_basis(pair, count):
         random((operator.cube_shape[0], count)).float(),
         random((count, *operator.scene_shape)).float(),
     )
-    folded, y = fold(operator, basis), random(operator.snapshot_shape).float()
+    folded, y = operator.in_basis(basis), random(operator.snapshot_shape).float()
     close = {"rtol": 1e-3, "atol": 1e-3}
     torch.testing.assert_close(
         folded.forward(coefficients), operator.forward(expand(basis, coefficients)), **close

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 import snapcube
 from snapcube.cubes.synthetic import moving_life, still_life
 from snapcube.recon.data import DataTerm
-from snapcube.sim.compound import folded
+from snapcube.sim.curves import Optic
 from snapcube.sim.dispersion import refractive_index
-from snapcube.sim.operator import CodedSum
+from snapcube.sim.instrument import Instrument
+from snapcube.sim.operators.coded_sum import CodedSum
+from snapcube.sim.schema import OpticsSpec
 
 NM = [450, 500, 560, 650]
 SLOPE = {"wavelengths_nm": [400, 700], "values": [0.3, 0.9]}
@@ -60,7 +62,7 @@ def matrix_of(operator, shape):
 
 
 def passes_the_operator_tests(instrument):
-    operator, shape = instrument.for_scene((5, 6)).operator, (4, 5, 6)
+    operator, shape = instrument.for_scene((5, 6)).whole, (4, 5, 6)
     matrix = matrix_of(operator, shape)
     torch.manual_seed(0)
     x = torch.randn(shape, dtype=torch.float64)
@@ -71,7 +73,7 @@ def passes_the_operator_tests(instrument):
         torch.testing.assert_close(found, expected, atol=tolerance, rtol=0, check_dtype=False)
     seen = (matrix.sum(1) > 0).view(y.shape).float()
     for basis in (None, torch.linalg.qr(torch.rand(4, 3)).Q):
-        term = DataTerm(operator if basis is None else folded(operator, basis), 0 * seen, seen)
+        term = DataTerm(operator if basis is None else operator.in_basis(basis), 0 * seen, seen)
         inputs = torch.eye(120 if basis is None else 90)
         step = torch.stack([term.prox(each.view(-1, 5, 6), 0.01).flatten() for each in inputs])
         torch.testing.assert_close(step, step.T, atol=2e-3, rtol=0)
@@ -131,7 +133,7 @@ def test_a_mask_is_turned_anticlockwise_and_then_moved():
             "contrast": 10,
         }
     }
-    code = built("sd-cassi", turned).operator.codes[0]
+    code = built("sd-cassi", turned).whole.codes[0]
     assert code[10 - 3 + 2, 10 + 4 + 1] == pytest.approx(1) and code[0, 0] == pytest.approx(0.1)
 
 
@@ -172,9 +174,9 @@ def test_prism_and_grating_shifts_follow_snells_law_and_the_grating_equation():
 
 def test_optics_that_keep_one_pixel_a_voxel_keep_the_closed_form():
     changes = OPTICS["curves"] | OPTICS["misplaced"] | OPTICS["colours"] | OPTICS["cells"]
-    assert isinstance(built("sd-cassi", changes).for_scene((8, 8)).operator, CodedSum)
+    assert isinstance(built("sd-cassi", changes).for_scene((8, 8)).whole, CodedSum)
     assert isinstance(
-        built("dd-cassi", changes | OPTICS["bent"] | OPTICS["prism"]).for_scene((8, 8)).operator,
+        built("dd-cassi", changes | OPTICS["bent"] | OPTICS["prism"]).for_scene((8, 8)).whole,
         CodedSum,
     )
 
@@ -236,7 +238,7 @@ def test_more_pictures_pay_and_pass_through_files(cli, rig, psnr, changes):
 def test_a_bayer_camera_gives_colour_video(cli, psnr, blur):
     instrument = built("video", {"bayer": "grbg", "optics.blur_px": blur})
     video = moving_life(4, (48, 58)).values[:, None] * np.array([1, 0.7, 0.4], "f4")[:, None, None]
-    operator, y = instrument.for_scene((48, 58)).operator, torch.rand(48, 58)
+    operator, y = instrument.for_scene((48, 58)).whole, torch.rand(48, 58)
     assert float((operator.forward(torch.tensor(video)) * y).sum()) == pytest.approx(
         float((operator.adjoint(y).numpy() * video).sum()), rel=1e-5
     )
@@ -356,3 +358,22 @@ def test_a_batch_of_shots_survives_other_formats(cli, name):
         snapcube.save(
             snapcube.simulate(np.ones((4, 8, 8)), built("video", {"side_camera": "grey"})), "s.npy"
         )
+
+
+def test_a_new_optic_is_one_class_and_one_key():
+    class Vignette(Optic):
+        def on_mask(self, mask):
+            return mask * torch.linspace(0.5, 1, mask.shape[-1])
+
+        def transmission(self, nm):
+            return nm / 1000
+
+    class WithVignette(OpticsSpec):
+        vignette: Vignette = Vignette()
+
+    plain = built("sd-cassi", {}).for_scene((5, 6))
+    spec = plain.spec.model_copy(update={"optics": WithVignette()})
+    cube = torch.rand(plain.operator.cube_shape)
+    shares = torch.linspace(0.5, 1, 6) * torch.tensor(spec.wavelengths)[:, None, None] / 1000
+    found = Instrument(spec, plain.mask).operator.forward(cube)
+    torch.testing.assert_close(found, plain.operator.forward(cube * shares))

@@ -1,3 +1,5 @@
+import doctest
+import inspect
 import re
 import runpy
 import shutil
@@ -8,6 +10,7 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import pytest
+import torch
 from scipy.io import savemat
 
 import snapcube
@@ -110,3 +113,22 @@ def test_an_example_runs_and_draws_its_picture(script, monkeypatch):
     runpy.run_path(str(script))
     (picture,) = Path().glob("*.png")
     assert (ROOT / "docs" / picture.name).exists()
+
+
+def test_the_generated_pages_are_current():
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run docs/generate.py"
+
+
+@pytest.mark.parametrize("name", snapcube.__all__)
+def test_a_public_name_explains_each_parameter_and_its_example_runs(name):
+    public = getattr(snapcube, name)
+    text = inspect.getdoc(public)
+    if not (inspect.isclass(public) and issubclass(public, Exception)):
+        named = ", ".join(re.findall(r"^\w[\w, ]*(?=\n    )", text, re.M)).split(", ")
+        assert set(inspect.signature(public).parameters) <= set(named)
+    if inspect.isfunction(public):
+        assert ">>>" in text and len(str(inspect.signature(public))) < 560
+    names = {"snapcube": snapcube, "np": np, "torch": torch}
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
+    assert not doctest.DocTestRunner().run(example).failed

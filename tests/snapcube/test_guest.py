@@ -1,7 +1,10 @@
 """The library changes nothing in the program that uses it, and works in any such program."""
 
+import shutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,3 +114,20 @@ def test_a_captures_dimension_names_settle_its_axes(rig):
     turned = capture.transpose("column", "shot", "capture", "row", ...)
     right, found = (snapcube.reconstruct(each, recipe="fast")["cube"] for each in (capture, turned))
     np.testing.assert_array_equal(found, right)
+
+
+def test_a_checkout_with_no_symbolic_links_imports_its_own_folders(tmp_path):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "snapcube", "snapcube", symlinks=True)
+    for name in ("cubes", "sim", "recon", "pipelines", "instruments"):
+        Path("snapcube", name).unlink(missing_ok=True)
+        Path("snapcube", name).write_text(f"../{name}")  # as git checks a link out on Windows
+        shutil.copytree(root / name, name, ignore=shutil.ignore_patterns("weights", "__pycache__"))
+    code = "import snapcube; print(snapcube.true_colour.__code__.co_filename)"
+    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert Path(found.stdout.strip()) == tmp_path / "cubes/colour.py"
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {".".join(path.parent.parts) for path in Path().rglob("__init__.py")}
+    assert {name.removeprefix("snapcube.") for name in listed} == {
+        name.removeprefix("snapcube.") for name in folders
+    }

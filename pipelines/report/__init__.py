@@ -1,0 +1,1 @@
+"""What people look at: figures, the demo, and the web page about a result."""

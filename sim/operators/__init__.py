@@ -1,0 +1,1 @@
+"""Linear operators from cubes to snapshots. ``base.LinearMap`` says what each one offers."""

@@ -1,0 +1,35 @@
+from .cubes.colour import true_colour as true_colour
+from .cubes.errors import InputError as InputError
+from .cubes.errors import WorkError as WorkError
+from .cubes.io.export import save as save
+from .cubes.io.read import Layout as Layout
+from .cubes.io.read import open_cube as open_cube
+from .pipelines.calibration.calibrating import calibrate as calibrate
+from .pipelines.check import check as check
+from .pipelines.design.designing import design as design
+from .pipelines.evaluate import evaluate as evaluate
+from .pipelines.execution.executors import Running as Running
+from .pipelines.reconstruct import reconstruct as reconstruct
+from .pipelines.reconstruct import reconstruct_files as reconstruct_files
+from .pipelines.report.figures import draw as draw
+from .pipelines.simulate import simulate as simulate
+from .pipelines.simulate import simulate_files as simulate_files
+from .pipelines.sweep import sweep as sweep
+from .pipelines.train import train as train
+from .recon.low_rank import complete_matrix as complete_matrix
+from .recon.low_rank import nuclear_prox as nuclear_prox
+from .recon.low_rank import reweighted_prox as reweighted_prox
+from .recon.low_rank import robust_pca as robust_pca
+from .recon.priors.user import declare as declare
+from .recon.restoration.denoising import denoise as denoise
+from .recon.restoration.restoring import restore as restore
+from .recon.solve import Solution as Solution
+from .recon.solve import solve as solve
+from .recon.sparse.coding import ksvd as ksvd
+from .recon.sparse.coding import omp as omp
+from .sim.loading import load_instrument as load_instrument
+from .sim.loading import save_instrument as save_instrument
+from .sim.loading import varied as varied
+from .sim.operators.user import dot_test as dot_test
+
+__version__: str
