@@ -14,7 +14,7 @@ from snapcube.cubes.synthetic import moving_life, still_life
 from snapcube.pipelines.simulate import simulate
 from snapcube.pipelines.snapshots import CaptureLike, Readout, as_variables, captures_in
 from snapcube.recon.convergence.analysis import analyse
-from snapcube.recon.preprocess import data_terms
+from snapcube.recon.preprocess import data_terms, without_dim_pixels
 from snapcube.recon.recipe import Recipe, RecipeLike, resolve_recipe
 from snapcube.recon.solvers import Prior
 from snapcube.sim.instrument import Instrument
@@ -127,7 +127,8 @@ def check_capture(
     _check_size(instrument := instrument.for_snapshot(capture.shape))
     readout = Readout.of(instrument, capture)
     levels = readout.levels(recipe.estimate_dark)
-    data = data_terms(readout.snapshot, readout.operator, levels, recipe.drop_hot_pixels)[0][0]
+    data = data_terms(readout.readings(), readout.operator, levels, recipe.drop_hot_pixels)[0][0]
+    data = without_dim_pixels(data, levels)
     facts, witness = analyse(recipe, data.to(find_device(device)), instrument.spec.wavelengths)
     facts = json.loads(json.dumps(facts), parse_constant=lambda _: None)
     named = {"name": instrument.name, **facts["instrument"]}

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,14 @@ from snapcube.pipelines.execution.executors import Running
 from snapcube.pipelines.execution.inputs import Reader
 from snapcube.pipelines.execution.jobs import Field, Job, Values, picture_fields, picture_values
 from snapcube.pipelines.execution.runner import arrays_for, run_job
-from snapcube.pipelines.execution.tiles import Tile, Tiling, plan_tiles, samples, within
+from snapcube.pipelines.execution.tiles import Box, Tile, Tiling, plan_tiles, samples, within
 from snapcube.pipelines.snapshots import CaptureLike, Readout, as_variables, captures_in
 from snapcube.recon.colour_video import MOST_PASSES
 from snapcube.recon.driver import Record
 from snapcube.recon.preprocess import Levels
 from snapcube.recon.priors.fingerprints import prior_fingerprint
 from snapcube.recon.recipe import Recipe, RecipeLike, load_recipe, resolve_recipe
-from snapcube.recon.solve import solve
+from snapcube.recon.solve import Solution, solve
 from snapcube.recon.solvers import Prior
 from snapcube.recon.stages import Needs
 from snapcube.recon.subspace import mean_statistics
@@ -46,6 +47,7 @@ def reconstruct(
     *,
     prior: "Prior | None" = None,
     weights: str | Path | None = None,
+    noise: float | None = None,
     plane_axis: int | None = None,
     tile: int | None = None,
     memory_mb: int = MEMORY_MB,
@@ -53,7 +55,7 @@ def reconstruct(
 ) -> xr.Dataset:
     """Reconstruct the cube of a snapshot, or of each in a stack.
 
-    The detector is undone first, and its dead and saturated pixels count as missing. The rest is
+    The detector is undone first, and its dead pixels count as missing. The rest is
     ``solve``, in tiles if the capture is large.
 
     Parameters
@@ -70,6 +72,9 @@ def reconstruct(
         Your own denoiser ``(cube, sigma) -> cube``, in place of the recipe's priors.
     weights
         A weights file, in place of the recipe's bundled one.
+    noise
+        The noise's standard deviation, in counts. By default it is that of the declared detector,
+        and failing that an estimate.
     plane_axis
         The axis of a stack that counts the snapshots, if its shape leaves that open.
     tile
@@ -118,7 +123,7 @@ def reconstruct(
     captures = [*map(without_nodata, captures)]
     sized = instrument.for_snapshot(captures[0].shape[-2:])
     recipe = resolve_recipe(recipe, sized.spec.kind, prior, weights)
-    job = Reconstruction(sized, recipe, tile, memory_mb, find_device(device))
+    job = Reconstruction(sized, recipe, tile, memory_mb, find_device(device), noise)
     most = 1 if prior else most_threads(job.device)  # a user's function may not suit threads
     sink = arrays_for(captures)(job, captures, memory_mb, most)
     run_job(sink, sink)
@@ -134,6 +139,14 @@ class Reconstruction:
     side: int | None
     memory_mb: int
     device: torch.device
+    noise: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.noise is None or (isinstance(self.noise, Real) and 0 <= self.noise < np.inf)):
+            raise InputError(
+                f"the noise is a standard deviation in counts, but this is {self.noise!r:.60}. "
+                "Give a number of zero or more."
+            )
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -167,17 +180,17 @@ class Reconstruction:
     @property
     def identity(self) -> dict[str, Any]:
         chunk = list(self.tiling.chunk)
-        return {"recipe or weights file": self.recipe.digest, "--tile or --memory": chunk}
+        stated = {} if self.noise is None else {"--noise": float(self.noise)}
+        return {"recipe or weights file": self.recipe.digest, "--tile or --memory": chunk, **stated}
 
     def prepare(self, data: xr.DataArray) -> Values:
-        levels = Readout.of(self.instrument, data).levels(self.recipe.estimate_dark)
+        levels = Readout.of(self.instrument, data).levels(self.recipe.estimate_dark, self.noise)
         levels = replace(levels, exposure=float(data.coords.get("exposure", 1)))
         found = []
         if len(self.tiling) > 1 and (pilot := self.recipe.pilot):
             for box in samples(self.tiling, self._most_pixels):
                 readout = Readout.of(self.instrument, data, box)
-                given = readout.inside(box), InstrumentOperator(self.instrument, readout.operator)
-                found.append(solve(*given, pilot, device=self.device, levels=levels).spectra)
+                found.append(self._solver(readout, box)(pilot, levels=levels).spectra)
         return asdict(levels) | {_SPECTRA: mean_statistics(found)}
 
     def run(
@@ -189,11 +202,8 @@ class Reconstruction:
         on_step: Callable[[], None],
     ) -> Values:
         readout = Readout.of(self.instrument, data, tile.window)
-        solution = solve(
-            readout.inside(tile.window),
-            InstrumentOperator(self.instrument, readout.operator),
+        solution = self._solver(readout, tile.window)(
             self.recipe,
-            device=self.device,
             levels=Levels(**{key: shared[key] for key in Levels.__annotations__}),
             spectra=shared[_SPECTRA],
             on_step=on_step,
@@ -213,6 +223,11 @@ class Reconstruction:
             "stages": storable("; ".join(solution.stages)),
         }
 
+    def _solver(self, readout: Readout, box: Box) -> Callable[..., Solution]:
+        light, saturated, noise = readout.readings(self.noise, box)
+        operator = InstrumentOperator(self.instrument, readout.operator)
+        return partial(solve, light, operator, noise=noise, saturated=saturated, device=self.device)
+
     @cached_property
     def _needs(self) -> Needs:
         return self.recipe.needs(self.instrument.geometry.planes)
@@ -220,7 +235,8 @@ class Reconstruction:
     @property
     def _most_pixels(self) -> int:
         rig = self.instrument
-        extra = 0 if rig.camera.is_diagonal else 12 * rig.geometry.planes * rig.spec.shots
+        shots = rig.spec.shots
+        extra = 0 if rig.camera.is_diagonal else 12 * (rig.geometry.planes + shots) * shots
         return self.memory_mb * 2**20 // (self._needs.bytes_per_pixel + extra)
 
 
@@ -233,6 +249,7 @@ def reconstruct_files(
     recipe: "RecipeLike" = "default",
     prior: "Prior | None" = None,
     weights: str | Path | None = None,
+    noise: float | None = None,
     tile: int | None = None,
     device: str = "cpu",
     layout: Layout | None = None,
@@ -248,7 +265,7 @@ def reconstruct_files(
         As ``load_instrument`` takes it, or the file of a mask. With None, each file holds its own.
     output
         A .zarr store, or a file of any format that ``save`` writes.
-    recipe, prior, weights, tile, device
+    recipe, prior, weights, noise, tile, device
         As for ``reconstruct``. The prior may be called from several threads.
     layout
         What the files leave open.
@@ -272,7 +289,7 @@ def reconstruct_files(
 
     def make_job(sized: Instrument) -> Job:
         resolved = resolve_recipe(recipe, sized.spec.kind, prior, weights)
-        return Reconstruction(sized, resolved, tile, memory_mb, where)
+        return Reconstruction(sized, resolved, tile, memory_mb, where, noise)
 
     settings = {"command": "reconstruct", "instrument": reader.digest}
     mark, known = prior_fingerprint(prior)

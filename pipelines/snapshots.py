@@ -1,9 +1,11 @@
 """Find the captures in an array, and read what the detector recorded of a part of the scene."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -14,7 +16,9 @@ from snapcube.cubes.io.stores import variables_of
 from snapcube.cubes.labels import Quality, proportional
 from snapcube.pipelines.execution.jobs import window_of
 from snapcube.pipelines.execution.tiles import Box
-from snapcube.recon.preprocess import Levels, estimate_levels
+from snapcube.recon.filling import blurred
+from snapcube.recon.preprocess import Levels, Readings, estimate_levels
+from snapcube.sim.detector import Detector
 from snapcube.sim.inferred import SNAPSHOT_NAMES
 from snapcube.sim.instrument import SNAPSHOT_DIMS, Instrument
 from snapcube.sim.kernels.jit import Array
@@ -144,12 +148,14 @@ class Readout:
     """What the detector recorded of a window of the scene, and that window's operator.
 
     ``counts`` and ``light`` are ``(picture, row, column)``. The light is Hx, or NaN if unusable.
+    ``detector`` is that of the window.
     """
 
     instrument: Instrument
     operator: Operator
     counts: Array
     light: Array
+    detector: Detector
 
     @classmethod
     def of(cls, instrument: Instrument, capture: xr.DataArray, box: Box | None = None) -> "Readout":
@@ -158,34 +164,52 @@ class Readout:
         corner, size = (box[0].start, box[1].start) if box else (0, 0), operator.snapshot_shape
         pixels = [slice(first, first + n) for first, n in zip(corner, size, strict=True)]
         counts, shots = window_of(capture, *pixels).reshape(-1, *size), instrument.spec.shots
-        light = instrument.detector.cropped(*pixels).light(counts[:shots])
+        detector = instrument.detector.cropped(*pixels)
+        light = detector.light(counts[:shots])
         if len(counts) > shots:
             light = np.concatenate([light, instrument.side_detector.light(counts[shots:])])
-        return cls(instrument, operator, counts, light)
+        return cls(instrument, operator, counts, light, detector)
 
-    @property
-    def snapshot(self) -> Array:
-        """The light, shaped as the operator gives it."""
-        return self.light[0] if len(self.light) == 1 else self.light
+    def readings(self, noise: float | None = None, box: Box | None = None) -> Readings:
+        """Shaped as the operator gives them. ``noise`` is in counts, and replaces the detector's.
 
-    def levels(self, dark: bool) -> Levels:
-        """With ``dark``, a dark level is estimated if the detector declares none."""
-        declared = self.instrument.spec.detector
-        dark = dark and declared.dark_level is None and not declared.dark_frame
-        return estimate_levels(self.snapshot, self.operator, dark=dark)
-
-    def inside(self, box: Box) -> Array:
-        """The snapshot without its outermost pixels, which also see the scene beyond the box."""
+        With the window's ``box``, its outermost pixels are missing: they also see the scene beyond.
+        """
+        detector, shots, light = self.detector, self.instrument.spec.shots, self.light.copy()
+        saturated = (
+            (self.counts >= detector.spec.ceiling) & np.isfinite(self.counts) & detector.alive
+        )
+        saturated[shots:] = False
+        if saturated.any():
+            light = np.where(
+                saturated, detector.in_light(detector.spec.ceiling - detector.dark), light
+            ).astype(np.float32)
+        stated = None if noise is None else detector.in_light(noise)
+        if noise is None and (detector.spec.photons or detector.spec.read_noise):
+            stated = detector.noise(self._expected(light))
         camera, scene = self.operator.grey, self.instrument.camera.scene_shape
-        light = self.light if camera.scene_shape == scene else self.light.copy()
-        for axis, span in enumerate(box):
+        for axis, span in enumerate(box or ()):
             rim = camera.snapshot_shape[axis] - camera.scene_shape[axis] + camera.bleed[axis]
-            lines = light[: self.instrument.spec.shots].swapaxes(0, axis + 1)
+            lines = light[:shots].swapaxes(0, axis + 1)
             if span.start > 0:
                 lines[:rim] = np.nan
             if span.stop < scene[axis]:
                 lines[max(len(lines) - rim, 0) :] = np.nan
-        return replace(self, light=light).snapshot
+        readings = Readings.of(light, saturated, stated)
+        return readings.mapped(itemgetter(0)) if len(light) == 1 else readings
+
+    @staticmethod
+    def _expected(light: Array) -> Array:
+        """The light nearby. A pixel's own reading would give weight to those that read low."""
+        known = np.isfinite(light)
+        sums, counts = blurred(torch.from_numpy(np.stack([np.where(known, light, 0), known])), 0.8)
+        return (sums / (counts + 1e-9)).numpy()
+
+    def levels(self, dark: bool, noise: float | None = None) -> Levels:
+        """With ``dark``, a dark level is estimated if the detector declares none."""
+        declared = self.instrument.spec.detector
+        dark = dark and declared.dark_level is None and not declared.dark_frame
+        return estimate_levels(self.readings(noise), self.operator, dark=dark)
 
     def quality(self, hot: Array) -> Array:
         """``(y, x)``: the first shot's flags, at each scene pixel that lights a flagged one."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 import torch
@@ -14,6 +15,8 @@ from snapcube.sim.operators.base import LinearMap, Operator
 from snapcube.sim.operators.coded_sum import CodedSum
 from snapcube.sim.operators.linalg import Map
 
+_MOST_GRAM = 16  # times its mean over the lit pixels
+
 AnyOperator = TypeVar("AnyOperator", bound=LinearMap, covariant=True)
 
 
@@ -22,17 +25,22 @@ class DataTerm(Generic[AnyOperator]):
     """``|seen * (y - Hx)|^2 / 2``, where ``seen`` is one at usable pixels and zero at the others.
 
     The snapshot is zero where it is unseen. ``noise`` is its standard deviation over the root of
-    the mean of R, which is the noise that a projection puts into the cube.
+    the mean of R, which is the noise that a projection puts into the cube. ``variance`` is each
+    pixel's, relative to that. ``at_least`` is what saturated pixels read, and zero at the others.
+    ``roughness`` is that of ``Levels``, on the scale of ``noise``.
     """
 
     operator: AnyOperator
     snapshot: Tensor
     seen: Tensor
     noise: float = 0.0
+    variance: Tensor | None = None
+    at_least: Tensor | None = None
+    roughness: float = 0.0
 
     @cached_property
     def mean_gram(self) -> Tensor:
-        return self.operator.gram.mean((-2, -1), keepdim=True)
+        return usual_gram(self.operator).mean((-2, -1), keepdim=True)
 
     @property
     def size(self) -> float:
@@ -41,18 +49,28 @@ class DataTerm(Generic[AnyOperator]):
         return max(lengths(self.snapshot, self.snapshot)[0], dim, 1e-30)
 
     def to(self: "DataTerm[Operator]", device: torch.device) -> "DataTerm[Operator]":
-        snapshot, seen = self.snapshot.to(device), self.seen.to(device)
-        return DataTerm(self.operator.to(device), snapshot, seen, self.noise)
+        return self.of_part(self.operator.to(device), lambda values: values.to(device))
+
+    def of_part(self, operator: Operator, part: Map) -> "DataTerm[Operator]":
+        """The term of another operator, whose pixels are that ``part`` of these."""
+        variance, at_least = (m if m is None else part(m) for m in (self.variance, self.at_least))
+        snapshot, seen = part(self.snapshot), part(self.seen)
+        return DataTerm(operator, snapshot, seen, self.noise, variance, at_least, self.roughness)
+
+    def ridge(self, rho: float) -> Tensor:
+        """How far a data step gives way at each pixel."""
+        ridge = rho * self.mean_gram
+        return ridge if self.variance is None else ridge * self.variance
 
     def residual(self, cube: Tensor) -> Tensor:
         """``seen * (y - Hx)``."""
         return combined(1, self.snapshot, -1, self.operator.forward(cube), self.seen)
 
     def gram_inverse(self, rho: float) -> Map:
-        """``r -> (HH' + rho * mean(R))^-1 r``, and zero at pixels that are unseen or never open."""
+        """``r -> (HH' + ridge)^-1 r``, and zero at pixels that are unseen or never open."""
         if rho not in self._last_inverse:
             self._last_inverse.clear()
-            self._last_inverse[rho] = self.operator.gram_solver(self.seen, rho * self.mean_gram)
+            self._last_inverse[rho] = self.operator.gram_solver(self.seen, self.ridge(rho))
         return self._last_inverse[rho]
 
     @cached_property
@@ -65,6 +83,25 @@ class DataTerm(Generic[AnyOperator]):
         For zero rho, that is the projection of ``cube`` on ``y = Hx``.
         """
         return self.operator.adjoint(self.gram_inverse(rho)(self.residual(cube)), onto=cube)
+
+    def lifted(self, cube: Tensor) -> Tensor:
+        """``cube``, made bright enough to saturate the pixels that are saturated."""
+        if self.at_least is None:
+            return cube
+        short = (self.at_least - self.operator.forward(cube)).clamp(min=0) * (self.at_least > 0)
+        return self.operator.adjoint(self._among_saturated(short), onto=cube)
+
+    @cached_property
+    def _among_saturated(self) -> Map:
+        assert self.at_least is not None
+        return self.operator.gram_solver((self.at_least > 0).to(self.seen), 1e-3 * self.mean_gram)
+
+
+def usual_gram(operator: LinearMap) -> Tensor:
+    """R, cut down at any hot pixel of a measured mask."""
+    gram = operator.gram
+    total, lit = (each.sum((-2, -1), keepdim=True) for each in (gram.detach(), gram > 0))
+    return gram.minimum(_MOST_GRAM * total / lit.clamp(min=1))
 
 
 def batched(terms: Sequence[DataTerm[CodedSum]], device: torch.device) -> DataTerm[CodedSum]:
@@ -79,8 +116,7 @@ def shots_of(data: DataTerm[Operator]) -> list[DataTerm[Operator]]:
     """Each shot, as a capture by itself."""
     if data.operator.pictures == 1:
         return [data]
-    parts = zip(data.operator.shots, data.snapshot, data.seen, strict=False)
-    return [DataTerm(operator, snapshot, seen, data.noise) for operator, snapshot, seen in parts]
+    return [data.of_part(shot, itemgetter(n)) for n, shot in enumerate(data.operator.shots)]
 
 
 def without_optics(shot: DataTerm[Operator], cube: Tensor) -> DataTerm[CodedSum]:

@@ -99,9 +99,12 @@ class Driver:
             self.stop = "unsettled"
         return last
 
-    def accept(self, cube: Tensor) -> None:
-        """Refuse a result that has run far from the data, though too slowly to trip the guard."""
-        far = lengths(cube, cube)[0] > _MOST_BRIGHTNESS * math.sqrt(cube.numel())
+    def accept(self, cube: Tensor, least: float) -> None:
+        """Refuse a result that has run far from the data, though too slowly to trip the guard.
+
+        ``least`` is about the length of the shortest cube that fits.
+        """
+        far = lengths(cube, cube)[0] > _MOST_BRIGHTNESS * max(math.sqrt(cube.numel()), 2 * least)
         if far or self.history[-1].residual > _MOST_RESIDUAL:
             raise self.diverged("has left the data")
 

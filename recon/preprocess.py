@@ -1,26 +1,30 @@
 """From a snapshot to data terms whose cube lies in about [0, 1].
 
-The snapshot itself shows its scale, its noise, any dark level and its hot pixels.
+The snapshot itself shows its scale, any dark level and its hot pixels, and its noise if that is
+not stated.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from snapcube.cubes.errors import InputError
-from snapcube.recon.data import DataTerm, least_squares_estimate
+from snapcube.cubes.errors import InputError, size_text
+from snapcube.recon.data import DataTerm, least_squares_estimate, usual_gram
 from snapcube.recon.filling import filled
-from snapcube.sim.kernels.jit import Array, kernel
+from snapcube.recon.hot_pixels import hot_pixels
+from snapcube.recon.noise import noise_and_dark
+from snapcube.sim.kernels.jit import Array
 from snapcube.sim.operators.base import Operator
-from snapcube.sim.operators.subspace import cosines
 
 _DIM = 0.15  # of the mean of R. A pixel below it is dropped if its noise, in the cube, passes this:
 _MOST_NOISE = 0.04
-_SIDE = 8  # of a block, in pixels
-_BLOCKS_A_SIDE = 16
-_QUIET = 0.15  # the share of blocks taken to hold nothing but noise
+_LEAST_VARIANCE = 0.1  # of the mean: no pixel is trusted more, since the mask is never exact
+_ODD = 2  # so many pixels of a scene or a mask may be of any brightness
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Levels:
         Whether much of the snapshot is negative, so that the cube is not clipped at zero.
     exposure
         The factor by which the scene was brightened, which the cube is divided by.
+    noise_is_known
+        Whether the noise was stated, or the snapshot has readings that no scene gives: a dark
+        level, or negative ones. Otherwise the estimate may be the scene's own fine grain.
+    roughness
+        What a locally smooth scene with smooth spectra leaves unexplained, noise included.
     """
 
     peak: float
@@ -44,95 +53,202 @@ class Levels:
     noise: float
     signed: bool
     exposure: float = 1.0
+    noise_is_known: bool = False
+    roughness: float = 0.0
 
 
-def estimate_levels(light: Array, operator: Operator, *, dark: bool = True) -> Levels:
-    """The levels of ``light``, which is Hx plus flaws, with NaN at missing pixels."""
-    if not operator.is_coded and np.isfinite(light).any():
-        data = _data_term(light, operator, Levels(1, 0, 0, False), False)[0]
+class Readings(NamedTuple):
+    """A snapshot, and what is known of each pixel. All three have its shape."""
+
+    light: Array  # Hx plus flaws, and NaN at missing pixels
+    saturated: Array  # true where the light was at least that
+    noise: Array | None = None  # its standard deviation
+
+    @classmethod
+    def of(
+        cls, light: Array, saturated: ArrayLike | None = None, noise: ArrayLike | None = None
+    ) -> "Readings":
+        """``saturated`` and ``noise`` may be anything that broadcasts to the snapshot."""
+        try:
+            clipped = np.broadcast_to(
+                np.asarray(False if saturated is None else saturated, bool), light.shape
+            )
+            stated = (
+                None
+                if noise is None
+                else np.broadcast_to(np.asarray(noise, np.float32), light.shape)
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "noise and saturated are each one value, or one for each pixel of the "
+                f"{size_text(light.shape)} snapshot. Give them so."
+            ) from error
+        if (
+            stated is not None
+            and not (np.isfinite(stated) & (stated >= 0))[np.isfinite(light)].all()
+        ):
+            raise InputError("the noise is a standard deviation. Give a number of zero or more.")
+        return cls(light, clipped & np.isfinite(light), stated)
+
+    def usable(self, operator: Operator) -> Array:
+        """True where a pixel gets light, and measured it."""
+        return np.asarray(np.isfinite(self.light) & ~self.saturated & (operator.flat.numpy() > 0))
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Readings":
+        """With each array cut or reshaped in the same way."""
+        noise = None if self.noise is None else change(self.noise)
+        return Readings(change(self.light), change(self.saturated) == 1, noise)
+
+    def greys(self, operator: Operator) -> list[tuple[Operator, "Readings"]]:
+        """Those of each grey capture that the snapshot consists of."""
+        return [
+            (grey, self.mapped(lambda values, n=n: operator.greys(values)[n][1]))  # type: ignore[misc]
+            for n, (grey, _) in enumerate(operator.greys(self.light))
+        ]
+
+
+def estimate_levels(readings: Readings, operator: Operator, *, dark: bool = True) -> Levels:
+    """The levels of a snapshot. With ``dark``, a dark level is looked for."""
+    if not operator.is_coded and np.isfinite(readings.light).any():
+        data = _data_term(readings, operator, Levels(1, 0, 0, False), False)[0]
         cube = least_squares_estimate(data).numpy()
         signed = bool(np.abs(cube).sum() > 2 * cube.sum())
-        return Levels(float(np.quantile(np.abs(cube).mean(0), 0.999)), 0, 0, signed)
-    greys = operator.greys(light)
-    found = [_levels(each if each.ndim == 2 else each[0], grey, dark) for grey, each in greys]
-    return replace(min(found, key=lambda each: each.noise), peak=max(each.peak for each in found))
+        levels = Levels(float(np.quantile(np.abs(cube).mean(0), 0.999)), 0, 0, signed)
+    else:
+        shots = [(operator, readings)]
+        if operator.pictures > 1:
+            shots = [
+                (shot, readings.mapped(itemgetter(n))) for n, shot in enumerate(operator.shots)
+            ]
+        greys = [pair for shot, each in shots for pair in each.greys(shot)]
+        usable = [(grey, each) for grey, each in greys if each.usable(grey).any()]
+        if not usable:
+            raise InputError(
+                "the snapshot has no usable pixel: all are NaN, dead, saturated or behind a closed "
+                "mask. Check the file, and the detector's 'bits' and 'saturation'."
+            )
+        found = [_levels(each, grey, dark) for grey, each in usable]
+        levels = min(found, key=lambda each: each.noise)
+        levels = replace(levels, peak=max(each.peak for each in found))
+    if readings.noise is None:
+        return levels
+    noise = np.square(readings.noise[np.isfinite(readings.light)], dtype=float).mean() ** 0.5
+    floor = float(noise / operator.grey.flat.abs().max())  # the peak of a scene lost in the noise
+    return replace(levels, peak=max(levels.peak, floor), noise=float(noise), noise_is_known=True)
 
 
 def data_terms(
-    light: Array, operator: Operator, levels: Levels, drop_hot_pixels: bool
+    readings: Readings, operator: Operator, levels: Levels, drop_hot_pixels: bool
 ) -> tuple[list[DataTerm[Operator]], Array]:
     """One term for each grey capture, at unit scale, and the hot pixels that they leave out."""
     make = _data_term if operator.pictures == 1 else _stacked_term
     despeckle = drop_hot_pixels and operator.is_coded
-    pairs = [make(each, grey, levels, despeckle) for grey, each in operator.greys(light)]
+    pairs = [make(each, grey, levels, despeckle) for grey, each in readings.greys(operator)]
     hot = operator.joined([torch.from_numpy(each) for _, each in pairs])
     return [term for term, _ in pairs], hot.bool().numpy()
 
 
-def _levels(light: Array, operator: Operator, dark: bool) -> Levels:
+def _levels(readings: Readings, operator: Operator, dark: bool) -> Levels:
     flat = operator.flat.numpy()
-    seen = np.isfinite(light) & (flat > 0)
-    if not seen.any():
-        raise InputError(
-            "the snapshot has no usable pixel: all are NaN, dead, saturated or behind a closed "
-            "mask. Check the file, and the detector's 'bits' and 'saturation'."
-        )
-    light = np.where(seen, light, 0)
+    read, seen = np.isfinite(readings.light) & (flat > 0), readings.usable(operator)
+    light = np.where(read, readings.light, 0)
     size = float(np.abs(light).max()) or 1.0  # so that squares stay in range, whatever the units
     light = light / np.float32(size)
-    noise, offset = noise_and_dark(operator, light, seen)
+    noise, roughness, offset = noise_and_dark(operator, light, seen)
     offset = offset if dark else 0.0
-    signed = bool(np.abs(light).sum() > 2 * light.sum())
-    light = np.abs(light) if signed else (light - np.float32(offset)) * seen if offset else light
-    return Levels(peak(light, flat, seen) * size, offset * size, noise * size, signed)
+    stated = None if readings.noise is None else np.where(read, readings.noise / size, 0)
+    signed = _is_signed(light, noise if stated is None else stated, stated is not None)
+    known = bool(offset or light.min() < -noise)
+    light = np.abs(light) if signed else (light - np.float32(offset)) * read if offset else light
+    return Levels(
+        peak(light, flat, read) * size,
+        offset * size,
+        noise * size,
+        signed,
+        1.0,
+        known,
+        roughness * size,
+    )
+
+
+def _is_signed(light: Array, noise: Array | float, is_stated: bool) -> bool:
+    """Whether much of it is negative. Noise about a black level does not count."""
+    if light.min() >= 0:
+        return False
+    beyond = np.sign(light) * (np.abs(light) - 6 * noise).clip(0)
+    light = beyond if is_stated or beyond.any() else light
+    return bool(np.abs(light).sum() > 2 * light.sum())
+
+
+def without_dim_pixels(data: DataTerm[Operator], levels: Levels) -> DataTerm[Operator]:
+    """Where little light falls, noise and stray light would be blown up into coloured fringes."""
+    operator, least = data.operator, _DIM * float(data.mean_gram)
+    if operator.shots[0].is_diagonal or not operator.is_coded:
+        noise = levels.noise_is_known * levels.noise / (levels.peak or 1.0)
+        least = min(least, (noise / _MOST_NOISE) ** 2)
+    if not least:
+        return data
+    bright = torch.ones_like(data.seen)
+    for picture, shot in zip(bright.view(-1, *bright.shape[-2:]), operator.shots, strict=False):
+        picture.copy_(shot.gram >= least)
+    return replace(data, snapshot=data.snapshot * bright, seen=data.seen * bright)
 
 
 def _data_term(
-    light: Array, operator: Operator, levels: Levels, despeckle: bool
+    readings: Readings, operator: Operator, levels: Levels, despeckle: bool
 ) -> tuple[DataTerm[Operator], Array]:
-    flat, scale = operator.flat.numpy(), levels.peak or 1.0
-    seen = np.isfinite(light) & (operator.gram.numpy() > 0)
-    light = np.where(seen, (light - np.float32(levels.dark)) / np.float32(scale), 0)
-    noise, hot = levels.noise / scale, np.zeros_like(seen)
-    if despeckle:
-        hot = hot_pixels(light, flat, seen, 0.1 * float(flat.mean()) + 4 * noise)
-        seen[hot], light[hot] = False, 0
-    gram = operator.gram.numpy()
-    mean_gram = float(gram.mean())
-    # Where little light falls, noise and stray light would be blown up into coloured fringes.
-    drowned = gram < min(_DIM * mean_gram, (noise / _MOST_NOISE) ** 2)
-    seen[drowned], light[drowned] = False, 0
-    noise /= mean_gram**0.5
-    return DataTerm(operator, torch.from_numpy(light), torch.from_numpy(seen).float(), noise), hot
+    scale, gram = levels.peak or 1.0, operator.gram.numpy()
+    read = np.isfinite(readings.light) & (gram > 0)
+    light = np.where(read, (readings.light - np.float32(levels.dark)) / np.float32(scale), 0)
+    seen, saturated = read & ~readings.saturated, read & readings.saturated
+    noise = levels.noise / scale
+    hot = hot_pixels(light, operator, seen, saturated, noise) if despeckle else np.zeros_like(seen)
+    mean = float(usual_gram(operator).mean())
+    seen &= ~hot
+    snapshot, usable = torch.from_numpy(light * seen), torch.from_numpy(seen).float()
+    data = DataTerm(
+        operator,
+        snapshot,
+        usable,
+        noise / mean**0.5,
+        roughness=levels.roughness / scale / mean**0.5,
+    )
+    if readings.noise is not None and levels.noise and any(readings.noise.strides):
+        variance = np.square(np.where(seen, readings.noise / np.float32(levels.noise), 1))
+        data = replace(data, variance=torch.from_numpy(variance.clip(_LEAST_VARIANCE)))
+    if (saturated := saturated & ~hot).any():
+        data = replace(data, at_least=torch.from_numpy(light * saturated))
+    return data, hot
 
 
 def _stacked_term(
-    light: Array, operator: Operator, levels: Levels, despeckle: bool
+    readings: Readings, operator: Operator, levels: Levels, despeckle: bool
 ) -> tuple[DataTerm[Operator], Array]:
     """A side camera is scaled to weigh as much as a shot, and its gaps are filled in."""
-    shots = zip(light, operator.shots, strict=False)
-    terms, hot = zip(*(_data_term(*shot, levels, despeckle) for shot in shots), strict=True)
-    snapshot, seen = torch.zeros(2, *light.shape)
-    for index, term in enumerate(terms):
-        snapshot[index], seen[index] = term.snapshot, term.seen
+    shots = [(readings.mapped(itemgetter(n)), shot) for n, shot in enumerate(operator.shots)]
+    terms, found = zip(*(_data_term(*shot, levels, despeckle) for shot in shots), strict=True)
+    hot, light = np.all(found, axis=0), readings.light
+    if (hot != found).any():  # a hot pixel recurs in every shot
+        gone = [
+            (each._replace(light=np.where(hot, np.nan, each.light)), shot) for each, shot in shots
+        ]
+        terms = tuple(_data_term(*shot, levels, False)[0] for shot in gone)
+
+    def stack(name: str, rest: float) -> Any:
+        pictures = torch.full(light.shape, rest)
+        given = [(n, each) for n, t in enumerate(terms) if (each := getattr(t, name)) is not None]
+        for index, each in given:
+            pictures[index] = each
+        return pictures if given else None
+
+    snapshot, seen = stack("snapshot", 0.0), stack("seen", 0.0)
     if operator.side is not None:
         gain = float(terms[0].mean_gram / operator.side.square().sum(1).mean()) ** 0.5
         own = (slice(len(terms), None), *map(slice, operator.scene_shape))
         snapshot[own] = filled(torch.from_numpy(light[own])) * gain / (levels.peak or 1.0)
         seen[own], operator = 1, operator.with_side_gain(gain)
-    return DataTerm(operator, snapshot, seen, terms[0].noise), hot[0]
-
-
-@dataclass(frozen=True)
-class _Probe:
-    """Blocks spread over the detector, and what a locally smooth scene can look like in each."""
-
-    pixels: Array  # (block, pixel): flat indices
-    model: Array  # (block, pixel, term): orthonormal columns
-    dark: Array  # (block, pixel): the part of a constant that no such scene explains
-
-
-_PROBES: WeakKeyDictionary[Operator, _Probe] = WeakKeyDictionary()
+    maps = stack("variance", 1.0), stack("at_least", 0.0)
+    return DataTerm(operator, snapshot, seen, terms[0].noise, *maps, terms[0].roughness), hot
 
 
 def peak(snapshot: Array, flat: Array, seen: Array) -> float:
@@ -142,113 +258,17 @@ def peak(snapshot: Array, flat: Array, seen: Array) -> float:
     light, response, usable = (
         np.stack([a.ravel()[part] for part in pairs]) for a in (snapshot, flat, seen)
     )
-    lit = usable & (response > 0.25 * response.max())
-    # The dimmer of two neighbours, so that hot pixels do not count.
-    levels = np.where(lit, light / np.where(lit, response, 1), np.inf).min(axis=0)[lit.all(axis=0)]
-    rank = int(0.999 * len(levels))
-    level = float(np.partition(levels, rank)[rank]) if len(levels) else 0.0
-    brightest = float(np.abs(snapshot).max() / flat.max())
+    full = _top(response[0], 0.999)
+    lit = usable & (response > 0.25 * full)
+    levels = np.where(lit, light / np.where(lit, response, 1), np.inf)
+    # The dimmer of two neighbours, so that hot pixels do not count. Thin lines have more pixels.
+    level = max(_top(levels.min(axis=0)[lit.all(axis=0)], 0.999), _top(levels[lit], 0.99))
+    sizes = (np.abs(snapshot) / flat.clip(0.25 * (full or flat.max()))).ravel()
+    brightest = _top(sizes, 1) or float(sizes.max())
     return level if level > 0.02 * brightest else brightest
 
 
-def noise_and_dark(operator: Operator, snapshot: Array, seen: Array) -> tuple[float, float]:
-    """The noise's standard deviation at the scene's typical brightness, and the dark level.
-
-    Light carries the mask's pattern, and a dark level does not. So each block is fitted by a smooth
-    scene plus a constant: the constants give the dark level, and the best fits give the noise.
-    """
-    if operator not in _PROBES:
-        _PROBES[operator] = _probe(operator)
-    probe = _PROBES[operator]
-    usable = seen.ravel()[probe.pixels]
-    values = snapshot.ravel()[probe.pixels]
-    chosen = usable.mean(axis=1) >= 0.8
-    if chosen.sum() < 8:
-        return 0.0, 0.0
-    fitted = values
-    for _ in range(1 if usable.all() else 6):  # fill the unseen pixels from the fit
-        fitted = (fitted[:, None] @ probe.model @ probe.model.transpose(0, 2, 1))[:, 0]
-        residual, fitted = (values - fitted) * usable, np.where(usable, values, fitted)
-    residual, pattern = residual[chosen].astype(float), (probe.dark * usable)[chosen]
-    level, freedom = fitted[chosen].mean(axis=1), usable[chosen].sum(axis=1) - probe.model.shape[2]
-    dark = _dark(residual, pattern, level, freedom)
-    variance = np.square(residual - dark * pattern).sum(axis=1) / freedom
-    return _noise(variance, np.maximum(level - dark, 0)), dark
-
-
-def _dark(residual: Array, pattern: Array, level: Array, freedom: Array) -> float:
-    """Weighted least squares for ``constant = dark + haze * level``, taken where level = dark.
-
-    Haze is light that lost the pattern, as through a blurred mask. It belongs to the scene.
-    """
-    strength = np.square(pattern).sum(axis=1) + 1e-12
-    constant = (residual * pattern).sum(axis=1) / strength
-    variance = np.square(residual - constant[:, None] * pattern).sum(axis=1) / freedom
-    weight = strength / (variance + 1e-8 * np.square(level).mean() + 1e-30)
-    terms = np.stack([np.ones_like(level), level], axis=1)
-    covariance = np.linalg.pinv(terms.T @ (weight[:, None] * terms), hermitian=True)
-    offset, haze = covariance @ (terms.T @ (weight * constant))
-    # Texture makes the blocks disagree by more than their own noise would.
-    scatter = np.sqrt(np.mean(weight * np.square(constant - offset - haze * level)))
-    if offset < max(4, 2.7 * scatter) * np.sqrt(covariance[0, 0]) or strength.mean() < 1e-2:
-        return 0.0
-    return float(np.clip(offset / (1 - np.clip(haze, 0, 0.9)), 0, max(level.min(), 0)))
-
-
-def _noise(variance: Array, level: Array) -> float:
-    """The larger of a floor (read noise) and a part that grows with the light (shot noise)."""
-    typical = np.square(level).sum() / max(level.sum(), 1e-30)
-    bright = level > 0.15 * typical
-    shot = _low(variance[bright] / level[bright]) if bright.any() else 0.0
-    shot *= np.sqrt(level.mean() * typical)
-    return float(np.sqrt(max(_low(variance), shot)))
-
-
-def _low(values: Array) -> float:
-    return float(np.sort(values)[int(_QUIET * len(values))])
-
-
-def _probe(operator: Operator) -> _Probe:
-    rows, columns = operator.snapshot_shape
-    counts = {n: min(n // _SIDE, _BLOCKS_A_SIDE) for n in (rows, columns)}
-    tops, lefts = (np.linspace(0, n - _SIDE, counts[n]).astype(int) for n in (rows, columns))
-    down, right = np.divmod(np.arange(_SIDE**2), _SIDE)
-    pixels = np.add.outer(tops * columns, lefts).reshape(-1, 1) + down * columns + right
-    flat = operator.flat.numpy().ravel()
-    pixels = pixels[flat[pixels].mean(axis=1) > 0.25 * flat.mean()]
-    spectra = cosines(operator.cube_shape[0], 6).T
-    terms = [operator.response(spectrum).numpy().ravel()[pixels] for spectrum in spectra]
-    down, right = down - _SIDE / 2, right - _SIDE / 2
-    terms += [terms[0] * ramp for ramp in (down, right, down**2, right**2, down * right)]
-    model = np.linalg.qr(np.stack(terms, axis=2).astype(float)).Q
-    dark = 1 - (model @ model.sum(axis=1)[..., None])[..., 0]
-    return _Probe(pixels, model.astype(np.float32), dark.astype(np.float32))
-
-
-@kernel
-def hot_pixels(snapshot: Array, flat: Array, seen: Array, margin: float) -> Array:
-    """Pixels far brighter than any neighbour can account for, whatever the mask does there.
-
-    Pixels are compared as they are, and per unit of ``flat``; a hot one stands out both ways.
-    One that passes the whole scene's peak may have a hot neighbour.
-    """
-    rows, columns = snapshot.shape
-    hot = np.zeros((rows, columns), np.bool_)
-    for row in range(rows):
-        line, above = snapshot[row], snapshot[row - 1 if row else min(1, rows - 1)]
-        below = snapshot[row + 1 if row + 1 < rows else max(row - 1, 0)]
-        for column in range(columns):
-            value = line[column] - margin
-            lesser, greater = min(above[column], below[column]), max(above[column], below[column])
-            if (value <= greater and value - 10 * margin <= 2 * lesser) or not seen[row, column]:
-                continue
-            rivals, far_rivals, neighbours = 0, 0, 0
-            for y in range(max(row - 1, 0), min(row + 2, rows)):
-                for x in range(max(column - 1, 0), min(column + 2, columns)):
-                    if seen[y, x] and flat[y, x] > 0 and (y != row or x != column):
-                        neighbours += 1
-                        expected = snapshot[y, x] * max(1.0, flat[row, column] / flat[y, x])
-                        rivals += value <= 1.25 * expected
-                        far_rivals += value - 10 * margin <= 2 * expected
-            hot[row, column] = neighbours >= 3 and (rivals == 0 or far_rivals <= 1)
-    return hot
+def _top(values: Array, share: float) -> float:
+    """The value above this share of them, and below a few odd ones."""
+    rank = max(min(int(share * len(values)), len(values) - 1 - _ODD), len(values) // 2)
+    return float(np.partition(values, rank)[rank]) if len(values) else 0.0

@@ -24,6 +24,7 @@ from snapcube.cubes.settings import (
     read_settings,
     validated,
 )
+from snapcube.recon.finish import Finish
 from snapcube.recon.networks.weights import BUNDLED, file_digest
 from snapcube.recon.solvers import SOLVERS, Prior
 from snapcube.recon.stages import Iteration, Needs
@@ -70,6 +71,8 @@ class Recipe(Settings):
         The stages for that kind.
     other
         The stages for an operator of your own. Without this or ``stages``, it takes ``video``.
+    finish
+        What follows the stages, for both dispersers. By default it is that of ``follows``.
     start
         The first estimate: a grey cube that fits the snapshot, zero, or H'y as in published
         scripts.
@@ -78,7 +81,7 @@ class Recipe(Settings):
     estimate_dark
         Whether to estimate a dark level that the detector does not declare.
     drop_hot_pixels
-        Whether to leave out pixels that are far brighter than their neighbours.
+        Whether to leave out pixels that stand out in a way that light cannot.
     """
 
     name: str = "unnamed"
@@ -91,6 +94,7 @@ class Recipe(Settings):
     dd_cassi: Stages | None = None
     video: Stages | None = None
     other: Stages | None = None
+    finish: Finish | None = None
     start: Annotated[Literal["plain", "zero", "published"], Word] = "plain"
     peak: Positive | None = None
     estimate_dark: bool = True
@@ -128,9 +132,8 @@ class Recipe(Settings):
 
     def needs(self, planes: int) -> Needs:
         """What a resolved recipe takes. For a user's prior, the reach is a generous guess."""
-        steps, reach, sizes, guides = zip(
-            *(s.needs(planes) for s in self.stages or ()), strict=True
-        )
+        parts = [*(self.stages or ()), *filter(None, [self.finish])]
+        steps, reach, sizes, guides = zip(*(s.needs(planes) for s in parts), strict=True)
         guiding = (resolve_recipe(name, str(self.kind)) for name in set(chain(*guides)))
         total = sum(steps) + sum(each.needs(planes).steps for each in guiding)
         return Needs(total, 48 if self.prior else max(reach), max(sizes))
@@ -149,7 +152,14 @@ class Recipe(Settings):
         if not fitted or self.local_px or not self.stages:
             return None
         last = self.stages[fitted[-1]].model_copy(update={"steps": 1, "when": None})
-        return self.model_copy(update={"stages": (*self.stages[: fitted[-1]], last)})
+        return self.model_copy(
+            update={"stages": (*self.stages[: fitted[-1]], last), "finish": None}
+        )
+
+    @property
+    def last_finish(self) -> Finish | None:
+        """Its own finish, or else that of the recipe that it follows."""
+        return self.finish or (load_recipe(self.follows).last_finish if self.follows else None)
 
     def stages_for(self, kind: str) -> tuple[Iteration | Network, ...]:
         """All the stages that run for this kind of instrument."""
@@ -225,6 +235,7 @@ def _resolved(
 ) -> Recipe:
     keys = {key: getattr(given, key) for key in Recipe.model_fields}
     lists = dict.fromkeys(["follows", "spectral", *(each.replace("-", "_") for each in KINDS)])
+    keys["finish"] = given.last_finish if kind.endswith("cassi") else None
     recipe = Recipe.model_validate({**keys, **lists, "stages": given.stages_for(kind)})
     recipe = recipe if weights is None else _with_weights(recipe, Path(weights).absolute())
     for stage in recipe.stages or ():

@@ -16,7 +16,13 @@ from snapcube.cubes.errors import InputError, size_text, suggestion
 from snapcube.recon.colour_video import solve_colour
 from snapcube.recon.data import DataTerm, grey_estimate, least_squares_estimate
 from snapcube.recon.driver import Driver, Record, Stop
-from snapcube.recon.preprocess import Levels, data_terms, estimate_levels
+from snapcube.recon.preprocess import (
+    Levels,
+    Readings,
+    data_terms,
+    estimate_levels,
+    without_dim_pixels,
+)
 from snapcube.recon.priors.user import UserPrior, afresh
 from snapcube.recon.recipe import KINDS, Recipe, RecipeLike, resolve_recipe
 from snapcube.recon.solvers import Prior, admm
@@ -81,6 +87,8 @@ def solve(
     *,
     prior: "Prior | None" = None,
     weights: str | Path | None = None,
+    noise: "ArrayLike | None" = None,
+    saturated: "ArrayLike | None" = None,
     kind: str = "other",
     device: str | torch.device | None = None,
     levels: "Levels | None" = None,
@@ -106,6 +114,11 @@ def solve(
         Your own denoiser ``(cube, sigma) -> cube``, in place of the recipe's priors.
     weights
         A weights file, in place of the recipe's bundled one.
+    noise
+        The noise's standard deviation, in the snapshot's units: one value, or one for each pixel.
+        By default it is estimated.
+    saturated
+        True at the pixels whose light was at least what they read.
     kind
         For your own operator, which of the recipe's lists of stages to run. The unfolded networks
         need an instrument's operator, and ``"other"`` has none of them.
@@ -142,21 +155,28 @@ def solve(
     torch.Size([8, 32, 32])
     """
     light, linear, kind, wavelengths = _bound(snapshot, operator, kind)
+    readings = Readings.of(light, saturated, noise)
+    if not linear.is_coded:
+        readings = readings.mapped(lambda values: values.reshape(1, -1))
     recipe = resolve_recipe(recipe, kind, prior, weights)
     if not linear.is_coded and any(isinstance(stage, Network) for stage in recipe.stages or ()):
         raise InputError(f"the networks of '{recipe.name}' need an instrument. Leave kind out.")
     where = this_threads(find_device(device or getattr(snapshot, "device", "cpu")))
-    levels = levels or estimate_levels(light, linear, dark=recipe.estimate_dark)
+    levels = levels or estimate_levels(readings, linear, dark=recipe.estimate_dark)
     scaled = replace(levels, peak=recipe.peak * levels.exposure) if recipe.peak else levels
-    terms, hot = data_terms(light, linear, scaled, recipe.drop_hot_pixels)
-    terms, driver, spectra = [t.to(where) for t in terms], Driver(1, on_step), dict(spectra or {})
+    terms, hot = data_terms(readings, linear, scaled, recipe.drop_hot_pixels)
+    whole, driver, spectra = [t.to(where) for t in terms], Driver(1, on_step), dict(spectra or {})
+    terms = [without_dim_pixels(term, scaled) for term in whole]
     run = partial(run_stages, recipe=recipe, driver=driver, wavelengths=wavelengths)
     with torch.no_grad():
         if len(terms) == 1:
             cube = run(terms[0], spectra=spectra).cube()
         else:
             cube = solve_colour(linear.to(where), terms, run, driver)
-    driver.accept(cube)
+        if recipe.finish and linear.is_coded and not levels.signed:
+            data = terms[0] if levels.dark else whole[0]  # an undeclared level is never quite even
+            cube = recipe.finish.run(data, cube, driver, recipe.name, levels)
+    driver.accept(cube, max(term.size / float(term.mean_gram) ** 0.5 for term in whole))
     unit = scaled.peak / levels.exposure
     cube = cube.mul_(unit) if levels.signed else cube.mul_(unit).clamp_(min=0)
     bound = driver.error_bound * unit / cube.numel() ** 0.5
@@ -195,7 +215,11 @@ def run_stages(
             if before:
                 cube = state.estimate.cube().lerp(before.cube(), stage.keep)
                 state.estimate = Factored(None, cube)
-    return state.estimate
+    return (
+        state.estimate
+        if data.at_least is None
+        else Factored(None, data.lifted(state.estimate.cube()))
+    )
 
 
 def _bound(
@@ -219,7 +243,7 @@ def _bound(
     if kind not in KINDS:
         raise InputError(f"unknown kind '{kind}'. {suggestion(kind, KINDS)}")
     linear = UserOperator.around(operator, snapshot if torch.is_tensor(snapshot) else light.copy())
-    return light.astype(np.float32).reshape(1, -1), linear, kind, ()
+    return light.astype(np.float32), linear, kind, ()
 
 
 def _first_estimate(data: DataTerm[Operator], recipe: Recipe) -> tuple[Factored, Tensor | None]:

@@ -66,7 +66,9 @@ def admm(
         c = weigh(combined(1, r, 1, s))
         z = prior(data.operator.adjoint(c, onto=z), sigma)
         r = data.residual(z)
-        s = combined(1, combined(1, s, 1, r), -ridge, c)
+        s = combined(
+            1, combined(1, s, 1, r), -ridge, c if data.variance is None else c * data.variance
+        )
         yield Step(z, s, r)
 
 

@@ -208,6 +208,9 @@ class Iteration(Settings):
         term: DataTerm[LinearMap] = data
         rho = self.rho + self.noise.rho * data.noise**2
         if self.subspace:
+            if data.operator.is_coded and data.operator.nominal.is_sheared:
+                # Here a subspace cannot fit every snapshot, and it blows up what it tries to.
+                rho = self.rho + self.noise.rho * max(data.noise, data.roughness / 2) ** 2
             if not state.spectra.get(number):
                 state.spectra[number] = SpectralStatistics.of(data, state.estimate, self.subspace)
             planes = data.operator.cube_shape[0]
@@ -221,7 +224,11 @@ class Iteration(Settings):
             prior = state.prior or self.prior.make()
         problem = Problem(self, term, prior, self.sigmas(data.noise), rho)
         start = Step(state.estimate.in_basis(basis).coefficients, state.memories.get(solver.steps))
-        steps = problem.steps(state.watch(problem) if state.watch else prior, start, problem.sigmas)
+        called = state.watch(problem) if state.watch else prior
+        bounded = (
+            called if term.at_least is None else lambda x, sigma: called(term.lifted(x), sigma)
+        )
+        steps = problem.steps(bounded, start, problem.sigmas)
         # A bound on the last step would not hold for a mixed result.
         mixed = self.average or self.keep or self.doubt
         rate = proved_rate(prior) if self.is_plain_gap and not mixed else None

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from snapcube.cubes.settings import Settings, Whole, Word
-from snapcube.recon.data import DataTerm, batched, shots_of, without_optics
+from snapcube.recon.data import DataTerm, batched, shots_of, usual_gram, without_optics
 from snapcube.recon.driver import Driver
 from snapcube.recon.networks.execution import together
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
@@ -135,11 +135,14 @@ class VideoStage(Network):
 
     def _videos(self, data: DataTerm[CodedSum]) -> Iterator[Tensor]:
         network, codes = self.network(data.snapshot.device), data.operator.codes
-        noise = 0.6 * data.noise  # motion inflates the estimate more than training allowed for
+        noise, snapshot = data.noise, data.snapshot
+        if not torch.equal(usual := usual_gram(data.operator), gram := data.operator.gram):
+            dimming = torch.where(usual < gram, data.mean_gram / gram.clamp(min=1e-30), 1).sqrt()
+            codes, snapshot = codes * dimming, snapshot * dimming
         for index, view in enumerate(_VIEWS):
             view = replace(view, flips=(*view.flips, -3)) if index % 2 else view  # time reversed
             operator = CodedSum.of_codes(view.into(codes))
-            term = DataTerm(operator, view.into(data.snapshot), view.into(data.seen), noise)
+            term = DataTerm(operator, view.into(snapshot), view.into(data.seen), noise)
             video = together(
                 lambda terms: network(batched(terms, codes.device)), term, network, operator.masks
             )
@@ -195,9 +198,10 @@ def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:
 def _trust(operator: Operator) -> float:
     """The spectral network's correction fades for instruments unlike those that it was trained on.
 
-    It has seen no side camera, and no codes that vary as much with colour as filters make them.
+    It has seen no side camera, one shot only, and no codes that vary as much with colour as
+    filters make them.
     """
-    if operator.side is not None:
+    if operator.side is not None or len(operator.shots) > 2:
         return 0.0
     bands, rows, columns = operator.cube_shape
     corner = operator.nominal.cropped(slice(0, min(rows, 64)), slice(0, min(columns, 64))).codes

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.sim.kernels.jit import Array
@@ -74,6 +75,19 @@ class Detector:
 
     def light(self, counts: Array) -> Array:
         """Hx for these counts, with NaN at dead and saturated pixels."""
-        light = (counts - self.dark) / (self.response * np.float32(self.spec.gain))
+        light = self.in_light(counts - self.dark)
         light[~(self.alive & (counts < self.spec.ceiling))] = np.nan
-        return light  # type: ignore[no-any-return]
+        return light
+
+    def in_light(self, counts: ArrayLike) -> Array:
+        """A difference of counts, in units of Hx."""
+        return np.asarray(np.divide(counts, self.response * np.float32(self.spec.gain)))
+
+    def noise(self, light: Array) -> Array | None:
+        """Its standard deviation where Hx is ``light``, if the detector declares any."""
+        spec = self.spec
+        if not (spec.photons or spec.read_noise):
+            return None
+        electrons = np.maximum(light * self.response, 0) * bool(spec.photons)
+        rounding = bool(spec.bits) / (12 * spec.gain**2)
+        return np.asarray(np.sqrt(electrons + spec.read_noise**2 + rounding) / self.response)

@@ -174,7 +174,7 @@ def _aligned(instrument: Instrument, captures: Sequence[xr.DataArray]) -> Calibr
     spec, lights = instrument.spec, []
     for capture in captures:
         readout = Readout.of(instrument, capture)
-        hot = data_terms(readout.snapshot, readout.operator, readout.levels(False), True)[1]
+        hot = data_terms(readout.readings(), readout.operator, readout.levels(False), True)[1]
         lights.append(np.where(hot, np.nan, readout.light[0]))
     found = align(instrument, lights)
     known = found.errors * found.pixels < DETERMINED

@@ -49,7 +49,7 @@ class Refinement:
         waves = functional.pad(waves, (0, SPECTRA - waves.shape[1]))
         basis = waves * _SIZES.to(cube) * bands**0.5
         operator, misfit = data.operator.in_basis(basis), data.residual(cube)
-        weigh = operator.gram_solver(data.seen, (1e-3 + 8 * data.noise**2) * bands * data.mean_gram)
+        weigh = operator.gram_solver(data.seen, data.ridge((1e-3 + 8 * data.noise**2) * bands))
 
         def data_step(change: Tensor) -> Tensor:
             return operator.adjoint(weigh(misfit - operator.forward(change)))

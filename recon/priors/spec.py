@@ -26,6 +26,7 @@ PRIORS = {
     "guided": "guided.GuidedSpec",
     "ksvd": "dictionary.KsvdSpec",
     "nltt": "low_rank.NlttSpec",
+    "piecewise": "piecewise.Piecewise",
     "tv": "tv.TvSpec",
     "wnnm": "low_rank.WnnmSpec",
 }

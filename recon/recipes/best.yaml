@@ -1,6 +1,7 @@
 description: default, then non-local low rank. It takes 7 to 30 times as long.
 for_own_prior: pnp
 follows: default
+finish: {steps: 250}
 
 # Spectra: groups of patches in a subspace that the estimate gives, and the network again.
 sd-cassi:

@@ -1,6 +1,7 @@
 description: An unfolded network. For spectra it and a little low rank refine the result of fast.
 for_own_prior: pnp
 follows: fast
+finish: {steps: 100}
 # For spectra, a stage with more spectral detail than fast has time for comes first.
 sd-cassi:
   - solver: gap

@@ -1,5 +1,6 @@
 description: The best picture in a few hundredths of the usual time, with no neural network.
 for_own_prior: pnp
+finish: {steps: 40}
 
 # Spectra: a guided subspace, from broad colour to fine. Each stage fits its basis afresh.
 sd-cassi:

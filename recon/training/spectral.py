@@ -13,7 +13,7 @@ from snapcube.cubes.settings import Settings
 from snapcube.recon.data import DataTerm
 from snapcube.recon.driver import Driver
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
-from snapcube.recon.preprocess import noise_and_dark
+from snapcube.recon.noise import noise_and_dark
 from snapcube.recon.recipe import resolve_recipe
 from snapcube.recon.solve import run_stages
 from snapcube.recon.training import captures
@@ -74,10 +74,10 @@ def _example(
     rig, device = source.instrument, source.device
     truth, span, data = _of_rig(library, rng, rig) if rig else _of_any_rig(library, rng)
     operator = data.operator
-    noise = noise_and_dark(operator, data.snapshot.numpy(), data.seen.numpy() > 0)[0]
-    # It is lowered, since a patch has few quiet parts.
-    noise *= captures.log_uniform(rng, 0.6, 1.1) / float(data.mean_gram) ** 0.5
-    data = DataTerm(operator, data.snapshot, data.seen, noise)
+    noise, roughness, _ = noise_and_dark(operator, data.snapshot.numpy(), data.seen.numpy() > 0)
+    # Both are lowered, since a patch has few quiet parts.
+    unit = captures.log_uniform(rng, 0.6, 1.1) / float(data.mean_gram) ** 0.5
+    data = DataTerm(operator, data.snapshot, data.seen, noise * unit, roughness=roughness * unit)
     kind = "sd-cassi" if operator.is_sheared else "dd-cassi"
     estimate = run_stages(data, resolve_recipe("fast", kind), Driver()).cube()
     return Refinement.of(data.to(device), estimate.to(device), span), (truth - estimate).to(device)

@@ -29,6 +29,15 @@ def combined(a: float, x: Tensor, b: float, y: Tensor, weight: Tensor | None = N
     return total if weight is None else total * weight
 
 
+def added(base: Tensor, change: Tensor, weight: Tensor) -> Tensor:
+    """``base + change * weight``, for tensors of one shape. ``change`` may be overwritten."""
+    if not (suits_kernels(base, change, weight) and change.is_contiguous()):
+        return torch.addcmul(base, change, weight)
+    flat = [array(each).ravel() for each in (change, weight, base)]
+    in_parallel(_add_to, change.numel(), change.numel(), *flat)
+    return change
+
+
 def lengths(new: Tensor, old: Tensor) -> tuple[float, float]:
     """``|new|`` and ``|new - old|``."""
     new, old = new.detach(), old.detach()
@@ -63,3 +72,10 @@ def _squares(new: Array, old: Array, sums: Array, start: int, stop: int) -> None
             squares += a[i] * a[i]
             differences += (a[i] - b[i]) * (a[i] - b[i])
         sums[run, 0], sums[run, 1] = squares, differences
+
+
+@kernel
+def _add_to(change: Array, weight: Array, base: Array, start: int, stop: int) -> None:
+    change, weight, base = change[start:], weight[start:], base[start:]
+    for i in range(stop - start):
+        change[i] = base[i] + change[i] * weight[i]

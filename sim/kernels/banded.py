@@ -19,9 +19,9 @@ LANES = 64
 
 
 def banded_solver(
-    masks: Tensor, places: Array, covariance: Tensor, seen: Tensor, ridge: float
+    masks: Tensor, places: Array, covariance: Tensor, seen: Tensor, ridge: Tensor
 ) -> Callable[[Tensor], Tensor]:
-    """``r -> (H C H' + ridge I)^-1 r`` among the seen pixels.
+    """``r -> (H C H' + ridge)^-1 r`` among the seen pixels.
 
     H is the coded sum of these ``masks`` and ``places``. C is ``(plane, plane)``, or has a leading
     axis with one such for each line.
@@ -39,6 +39,7 @@ def banded_solver(
         return array(lines.unflatten(-1, (-1, LANES)).movedim(-2, 0))
 
     usable, codes = in_blocks(seen), in_blocks(masks)
+    ridges = np.where(usable > 0, in_blocks(ridge.expand_as(seen)), np.float32(1))
     factor = blank((*usable.shape[:2], offsets.max() // step + 1, LANES), torch.empty(0)).numpy()
     places = np.stack([places[:, 0], offsets, offsets // step], axis=1)
     couplings = array(covariance.detach().to("cpu", torch.float32))
@@ -46,7 +47,7 @@ def banded_solver(
         couplings = in_blocks(
             covariance.permute(1, 0, 2) if along_x else covariance.permute(1, 2, 0)
         )
-    arguments = codes, places, couplings, usable, np.float32(ridge), step, factor
+    arguments = codes, places, couplings, usable, ridges, step, factor
     in_parallel(_factorise, len(factor), factor.size * len(places), *arguments)
 
     def solve(residual: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ def _factorise(
     places: Array,
     covariance: Array,
     seen: Array,
-    ridge: float,
+    ridge: Array,
     step: int,
     factor: Array,
     start: int,
@@ -103,7 +104,7 @@ def _factorise(
                     row[d, lane] = (
                         total[lane] * band[j, 0, lane]
                         if d
-                        else one / np.sqrt(max(total[lane], zero) + ridge)
+                        else one / np.sqrt(max(total[lane], zero) + ridge[block, i, lane])
                     )
                     band[i, d, lane] = row[d, lane]
 

@@ -14,7 +14,7 @@ from snapcube.sim.operators.linalg import Map
 if TYPE_CHECKING:
     from snapcube.sim.operators.coded_sum import CodedSum
 
-LEAST_RIDGE = 1e-5  # of the mean of R: what a float32 Cholesky factor can bear
+_LEAST_RIDGE = 1e-5  # of the mean of R: what a float32 Cholesky factor can bear
 
 
 class LinearMap(Protocol):
@@ -31,7 +31,10 @@ class LinearMap(Protocol):
         """R, the diagonal of HH' or a stand-in for it. It is zero at pixels that get no light."""
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
-        """``r -> (HH' + ridge I)^-1 r`` among the ``seen`` pixels, and zero at the others."""
+        """``r -> (HH' + ridge)^-1 r`` among the ``seen`` pixels, and zero at the others.
+
+        ``ridge`` is one value, or one for each pixel.
+        """
 
 
 class Operator(LinearMap):
@@ -89,6 +92,11 @@ class Operator(LinearMap):
         """The rows and columns by which light strays beyond its nominal place."""
         return 0, 0
 
+    @property
+    def halo(self) -> float:
+        """The least light that a point puts on a second pixel, as a share of that on its first."""
+        return 0.0
+
     @cached_property
     def flat(self) -> Tensor:
         """The first picture of a scene that is one everywhere."""
@@ -137,3 +145,8 @@ def checked(values: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
             f"{size_text(shape)}. Give a {name} of that size."
         )
     return values if values.is_floating_point() else values.float()
+
+
+def bearable(ridge: Tensor, gram: Tensor) -> Tensor:
+    """``ridge``, raised to where the solve stays accurate."""
+    return ridge.detach().to(gram).clamp(min=_LEAST_RIDGE * float(gram.detach().mean()))

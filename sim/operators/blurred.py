@@ -73,6 +73,15 @@ class Blurred(Operator):
         return reaches[0], reaches[1]
 
     @cached_property
+    def halo(self) -> float:
+        def least(taps: Taps) -> float:
+            weights = np.sort(np.pad(taps.weights, [(0, 0), (0, 0), (0, 1)]))
+            lit = weights[weights[..., -1] > 0]
+            return float((lit[:, -2] / lit[:, -1]).min(initial=1))
+
+        return max(least(self.across), least(self.along))
+
+    @cached_property
     def gram(self) -> Tensor:
         """What R would be if all the light that reaches a pixel came through one cell."""
         if self.basis is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.sim.kernels.banded import banded_solver
-from snapcube.sim.operators.base import LEAST_RIDGE
+from snapcube.sim.operators.base import bearable
 from snapcube.sim.operators.linalg import Map, largest_eigenvalue
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def approximate_solver(operator: Blurred, seen: Tensor, ridge: Tensor) -> Map:
     The solvers converge with it as with the inverse. It is exact along a single disperser's
     lines, and undoes the mean blur in any other direction.
     """
-    least = max(float(ridge), LEAST_RIDGE * float(operator.gram.mean()))
+    least = bearable(ridge, operator.gram)
     sharpen, gain = _sharpener(operator)
     inner = _unblurred_solver(operator, seen, gain * least)
 
@@ -42,7 +42,7 @@ def approximate_solver(operator: Blurred, seen: Tensor, ridge: Tensor) -> Map:
     return lambda residual: guess(residual).mul_(scale)
 
 
-def _unblurred_solver(operator: Blurred, seen: Tensor, ridge: float) -> Map:
+def _unblurred_solver(operator: Blurred, seen: Tensor, ridge: Tensor) -> Map:
     if operator.basis is None or not operator.extent:
         gram = operator.gram
         if operator.basis is not None:
@@ -55,7 +55,7 @@ def _unblurred_solver(operator: Blurred, seen: Tensor, ridge: float) -> Map:
     return _line_solver(operator, operator.basis, seen, ridge)
 
 
-def _line_solver(operator: Blurred, basis: Tensor, seen: Tensor, ridge: float) -> Map:
+def _line_solver(operator: Blurred, basis: Tensor, seen: Tensor, ridge: Tensor) -> Map:
     """Each tap along a line is a plane of its own, and those that share a mask and a place join."""
     lines, planes, taps = operator.along.weights.shape
     offsets = operator.along.starts[..., None] + np.arange(taps)
@@ -71,6 +71,7 @@ def _line_solver(operator: Blurred, basis: Tensor, seen: Tensor, ridge: float) -
     places = np.zeros((len(keys), 5), np.int64)
     places[:, 0], places[:, 4] = np.divmod(keys, span)
     margins = (-lowest, span - 1 + lowest - operator.extent)
+    ridge = functional.pad(operator.turn(ridge.expand_as(seen)), margins)
     seen = functional.pad(operator.turn(seen), margins)
     solve = banded_solver(operator.masks, places, (spectra @ spectra.mT).squeeze(0), seen, ridge)
     back = [-margin for margin in margins]

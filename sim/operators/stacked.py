@@ -1,6 +1,6 @@
 """A capture of several pictures: shots through different masks, and an uncoded side camera."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.sim.operators.base import LEAST_RIDGE, LinearMap, Operator, checked
+from snapcube.sim.operators.base import LinearMap, Operator, bearable, checked
 from snapcube.sim.operators.coded_sum import CodedSum
 from snapcube.sim.operators.linalg import Map
+
+Pictures = list[Tensor]
+_ShotSolver = Callable[[Pictures], Pictures]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,24 +73,25 @@ class Stacked(Operator):
         return onto if side is None else onto + self._from_side(side)
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
-        """One symmetric Gauss-Seidel sweep over the pictures, which stays below the true inverse.
+        """The side camera, which must have no missing pixels, is eliminated exactly.
 
-        The side camera, which must have no missing pixels, is eliminated exactly: each shot is
-        solved for what that camera leaves unknown.
+        The shots are then solved for what that camera leaves unknown.
         """
-        usable, parts = self._split(seen)[0], self._parts
+        usable, parts, least = self._split(seen)[0], self._parts, bearable(ridge, self.gram)
         solved, inverse = parts, None
         if self.side is not None:
             mixing = self._mixing.double()
-            least = max(float(ridge), LEAST_RIDGE * float(self.gram.mean()))
             identity = torch.eye(len(mixing)).to(mixing)
-            inverse = torch.linalg.inv(mixing @ mixing.T + least * identity)
+            inverse = torch.linalg.inv(mixing @ mixing.T + float(least.mean()) * identity)
             if self.basis is not None:
                 left = torch.eye(mixing.shape[1]).to(mixing) - mixing.T @ inverse @ mixing
                 values, vectors = torch.linalg.eigh(left)
                 root = (vectors * values.clamp(min=0).sqrt()).flip(1).to(self.basis)
-                solved, ridge = self.in_basis(self.basis @ root)._parts, torch.tensor(least)
-        solvers = [part.gram_solver(each, ridge) for part, each in zip(solved, usable, strict=True)]
+                solved = self.in_basis(self.basis @ root)._parts
+        apart = all(shot.is_diagonal for shot in self.shots) and not self.nominal.is_sheared
+        # In a subspace, an exact solve would blow up the light that lies outside it.
+        method = _pixel_solver if apart and self.basis is None else _sweep_solver
+        by_shots = method(solved, usable, self._split(least.expand_as(seen))[0])
 
         def by_side(values: Tensor) -> Tensor:
             assert inverse is not None
@@ -98,14 +102,7 @@ class Stacked(Operator):
             if side is not None:
                 known = self._from_side(by_side(side))
                 targets = [t - part.forward(known) for t, part in zip(targets, parts, strict=True)]
-            answers = [torch.zeros_like(target) for target in targets]
-            order, change = [*range(len(parts)), *range(len(parts) - 2, -1, -1)], None
-            for turn, n in enumerate(order, 1):
-                rest = targets[n] - ridge * answers[n]
-                step = solvers[n](rest if change is None else rest - solved[n].forward(change))
-                answers[n] = answers[n] + step
-                if turn < len(order):
-                    change = solved[n].adjoint(step, change)
+            answers = by_shots(targets)
             if side is not None:
                 spread = sum(part.adjoint(a) for part, a in zip(parts, answers, strict=True))
                 side = by_side(side - self._seen_by_side(torch.as_tensor(spread)))
@@ -150,3 +147,36 @@ class Stacked(Operator):
         count, (rows, columns) = len(self.shots), self.scene_shape
         side = None if self.side is None else snapshot[..., count:, :rows, :columns]
         return list(snapshot[..., :count, :, :].unbind(-3)), side
+
+
+def _pixel_solver(parts: list[LinearMap], seen: Pictures, ridges: Pictures) -> _ShotSolver:
+    """Exact, for shots in which each scene pixel lights one detector pixel."""
+    ones, usable = torch.ones_like(seen[0]), torch.stack(seen, -1)
+    codes = [part.adjoint(ones) for part in parts]
+    gram = torch.stack([torch.stack([part.forward(c) for part in parts], -1) for c in codes], -1)
+    gram = gram * usable[..., None] * usable[..., None, :] + torch.stack(ridges, -1).diag_embed()
+    inverse = torch.cat([torch.linalg.inv(rows.double()).to(gram) for rows in gram.split(16)])
+
+    def solve(targets: Pictures) -> Pictures:
+        answers = (inverse * (torch.stack(targets, -1) * usable)[..., None, :]).sum(-1)
+        return list(answers.unbind(-1))
+
+    return solve
+
+
+def _sweep_solver(parts: list[LinearMap], seen: Pictures, ridges: Pictures) -> _ShotSolver:
+    """One symmetric Gauss-Seidel sweep over the shots, which stays below the true inverse."""
+    solvers = [part.gram_solver(*each) for part, *each in zip(parts, seen, ridges, strict=True)]
+
+    def solve(targets: Pictures) -> Pictures:
+        answers = [torch.zeros_like(target) for target in targets]
+        order, change = [*range(len(parts)), *range(len(parts) - 2, -1, -1)], None
+        for turn, n in enumerate(order, 1):
+            rest = targets[n] - ridges[n] * answers[n]
+            step = solvers[n](rest if change is None else rest - parts[n].forward(change))
+            answers[n] = answers[n] + step
+            if turn < len(order):
+                change = parts[n].adjoint(step, change)
+        return answers
+
+    return solve

@@ -11,7 +11,7 @@ from torch.nn import functional
 from snapcube.sim.kernels.banded import banded_solver
 from snapcube.sim.kernels.coded_sum import subspace_spread, subspace_sum
 from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, linear, suits_kernels
-from snapcube.sim.operators.base import LEAST_RIDGE
+from snapcube.sim.operators.base import bearable
 from snapcube.sim.operators.linalg import Map
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class InSubspace:
         return self.operator.gram * self.basis[:, 0].square().sum()
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
-        least = max(float(ridge.detach()), LEAST_RIDGE * float(self.gram.detach().mean()))
+        least = bearable(ridge, self.gram)
         masks, places = self.operator.masks, self.operator.places
         solve = banded_solver(masks, places, self.basis @ self.basis.T, seen, least)
         if not masks.requires_grad:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from snapcube.cubes.errors import InputError, WorkError, size_text
 from snapcube.sim.kernels.jit import Array
-from snapcube.sim.operators.base import LEAST_RIDGE, Operator
+from snapcube.sim.operators.base import Operator, bearable
 from snapcube.sim.operators.linalg import Map, conjugate_gradients
 from snapcube.sim.operators.subspace import expand
 from snapcube.sim.runtime import usual_defaults
@@ -145,7 +145,7 @@ class UserOperator(Operator):
 
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
         """By conjugate gradients, which end after one step where HH' is diagonal."""
-        least = max(float(ridge), LEAST_RIDGE * float(self.gram.mean()))
+        least = bearable(ridge, self.gram)
         gain = seen * (self.gram > 0) / (self.gram + least)
 
         def normal(values: Tensor) -> Tensor:

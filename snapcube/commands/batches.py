@@ -51,6 +51,13 @@ def reconstruct(
     recipe: options.RecipeName = "default",
     prior: options.PriorName = None,
     weights: options.Weights = None,
+    noise: Annotated[
+        float | None,
+        Option(
+            metavar="COUNTS",
+            help="Its standard deviation; by default, the detector's or an estimate.",
+        ),
+    ] = None,
     frames: Annotated[
         int | None,
         Option(min=1, metavar="N", help="With no YAML file: how many of the mask's frames to use."),
@@ -71,7 +78,7 @@ def reconstruct(
 
     own, layout = options.imported_prior(prior), replace(layout, frames=frames)
     job = partial(reconstruct_files, snapshots, instrument, output, layout=layout, tile=tile)
-    job = partial(job, recipe=recipe, prior=own, weights=weights, device=device)
+    job = partial(job, recipe=recipe, prior=own, weights=weights, noise=noise, device=device)
     _run("Reconstructing", job, Running(workers, scheduler, overwrite, memory))
 
 

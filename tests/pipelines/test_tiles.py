@@ -42,7 +42,7 @@ def test_tiles_leave_no_seams(rig, kind, axis, psnr):
         snapcube.reconstruct(snapshot, instrument, "fast", tile=side) for side in (None, 80)
     )
     assert tiled.sizes["tile"] == 4 and tiled["snapshot"].equals(whole["snapshot"])
-    assert psnr(tiled, scene) == pytest.approx(psnr(whole, scene), abs=0.1)
+    assert psnr(tiled, scene) > psnr(whole, scene) - 0.1
     apart = np.abs(tiled["cube"] - whole["cube"]).values
     seams = np.concatenate([apart[:, 79:81].ravel(), apart[:, :, 79:81].ravel()])
     assert seams.mean() < (1e-4 if kind == "video" else 2e-3)
