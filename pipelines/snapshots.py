@@ -203,7 +203,7 @@ class Readout:
         """The light nearby. A pixel's own reading would give weight to those that read low."""
         known = np.isfinite(light)
         sums, counts = blurred(torch.from_numpy(np.stack([np.where(known, light, 0), known])), 0.8)
-        return (sums / (counts + 1e-9)).numpy()
+        return np.asarray(sums / (counts + 1e-9))
 
     def levels(self, dark: bool, noise: float | None = None) -> Levels:
         """With ``dark``, a dark level is estimated if the detector declares none."""

@@ -7,6 +7,7 @@ at full resolution, so the three colours share its motion and its edges.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -35,11 +36,21 @@ def solve_colour(
     snapshot = operator.joined([term.snapshot for term in terms])
     seen = operator.joined([term.seen for term in terms])
     noise = float(np.mean([term.noise for term in terms]))
-    rest = DataTerm(operator.grey, (snapshot - operator.forward(chroma)) * seen, seen, noise)
+    coloured = operator.forward(chroma)
+    rest = DataTerm(operator.grey, (snapshot - coloured) * seen, seen, noise)
+    if terms[0].variance is not None:
+        rest = replace(rest, variance=operator.joined([_or(t.variance, t.seen) for t in terms]))
+    if any(term.at_least is not None for term in terms):
+        bounds = operator.joined([_or(term.at_least, 0 * term.seen) for term in terms])
+        rest = replace(rest, at_least=(bounds - coloured).clamp(min=0) * (bounds > 0))
     luma = solve_grey(rest).cube()
     # The luma's bound says nothing of the chroma's error.
     driver.stop, driver.error_bound = max(*stops, driver.stop, key=STOPS.index), math.nan
     return chroma.add_(luma[:, None])
+
+
+def _or(given: Tensor | None, default: Tensor) -> Tensor:
+    return default if given is None else given
 
 
 def _chroma(mosaics: Tensor, sites: Tensor) -> Tensor:

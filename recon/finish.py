@@ -72,13 +72,13 @@ class Finish(Settings):
             sigmas = np.geomspace(_FIRST_SIGMA, last, self.steps).tolist()
             steps = _rival(data, start, sigmas, noise)
             rival = driver.run(f"{name}: rival", steps, Step(start), sigmas).estimate
-            cube = cube.lerp_(rival, _rivals_share(data, cube, rival, bool(levels.dark)))
+            cube = cube.lerp_(rival, rivals_share(data, cube, rival, bool(levels.dark)))
             del start, rival
         fits = _fits(data, cube, noise)
         return driver.run(f"{name}: fit", fits, Step(cube), [0.0] * _FITS).estimate
 
 
-def _rivals_share(data: DataTerm[Operator], cube: Tensor, rival: Tensor, flawed: bool) -> Tensor:
+def rivals_share(data: DataTerm[Operator], cube: Tensor, rival: Tensor, flawed: bool) -> Tensor:
     """For each voxel, from zero to one.
 
     Each reading is predicted from the spectra of the pixels around its source, which other cells
@@ -176,7 +176,7 @@ def _shrinkage(cells: Tensor) -> Tensor:
     variances, axes = torch.linalg.eigh(spectra @ spectra.T)
     shares = variances.clamp(min=0) / (variances[-1] + 1e-30)
     kept: Tensor = axes * (1 - _SHRINK * _RARE**2 / (shares + _RARE**2))
-    return (kept @ axes.T).to(cells)
+    return kept.mm(axes.T).to(cells)
 
 
 def _of_neighbours(cube: Tensor) -> Tensor:

@@ -24,12 +24,12 @@ def hot_pixels(
         return hot
     values, around = snapshot[hot], _around(np.where(seen | saturated, snapshot, np.nan), hot)
     floor, nearest = np.nanmin(around, 1), np.nanmax(around, 1)
-    impossible = nearest - floor < 0.5 * operator.halo * (values - floor)
+    impossible = nearest - floor < 0.5 * operator.spill * (values - floor)
     # Only a lit scene has a peak to compare a voxel with.
     if operator.nominal.is_sheared and (snapshot > 0.05 * flat + 3 * noise).mean() > 0.1:
         excess = values - nearest
         impossible |= _undispersed(operator, hot, excess) & (excess > 2 * (nearest - floor))
-    hot[hot] = impossible | saturated[hot] | _stuck(values, floor, snapshot)
+    hot[hot] = impossible | saturated[hot] | _stuck(values, flat[hot], floor, snapshot)
     return hot
 
 
@@ -53,11 +53,14 @@ def _undispersed(operator: Operator, places: Array, excess: Array) -> Array:
     return np.asarray((company < 2) & (voxel > _BRIGHTEST_VOXEL))
 
 
-def _stuck(values: Array, backgrounds: Array, snapshot: Array) -> Array:
-    """Pixels at an undeclared limit read exactly alike, and as high as any, whatever falls near."""
-    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
-    unlike = np.bincount(np.unique(np.stack([group, backgrounds]), axis=1)[0].astype(int))
-    alike = np.minimum(counts, unlike)[group] >= _LEAST_STUCK
+def _stuck(values: Array, flat: Array, backgrounds: Array, snapshot: Array) -> Array:
+    """Pixels at an undeclared limit read alike, and as high as any, whatever light falls."""
+    group = np.unique(values, return_inverse=True)[1]
+
+    def kinds(facts: Array) -> Array:
+        return np.bincount(np.unique(np.stack([group, facts]), axis=1)[0].astype(int))[group]
+
+    alike = (kinds(backgrounds) >= _LEAST_STUCK) & (kinds(flat) > 1)
     return np.asarray(alike & (values > 0.9 * snapshot.max()))
 
 

@@ -132,7 +132,10 @@ def estimate_levels(readings: Readings, operator: Operator, *, dark: bool = True
         levels = replace(levels, peak=max(each.peak for each in found))
     if readings.noise is None:
         return levels
-    noise = np.square(readings.noise[np.isfinite(readings.light)], dtype=float).mean() ** 0.5
+    read = np.isfinite(readings.light)
+    if operator.side is not None:
+        read[len(operator.shots) :] = False
+    noise = np.square(readings.noise[read], dtype=float).mean() ** 0.5
     floor = float(noise / operator.grey.flat.abs().max())  # the peak of a scene lost in the noise
     return replace(levels, peak=max(levels.peak, floor), noise=float(noise), noise_is_known=True)
 

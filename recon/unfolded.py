@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from snapcube.cubes.settings import Settings, Whole, Word
 from snapcube.recon.data import DataTerm, batched, shots_of, usual_gram, without_optics
 from snapcube.recon.driver import Driver
+from snapcube.recon.finish import rivals_share
 from snapcube.recon.networks.execution import together
 from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
@@ -26,6 +27,7 @@ from snapcube.sim.operators.coded_sum import CodedSum
 from snapcube.sim.operators.subspace import cosines, expand
 
 _LEAST_TRUST = 0.02
+_SLACK = 0.05  # of the snapshot
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
 
@@ -128,7 +130,10 @@ class VideoStage(Network):
         videos, state.network = [_mean(iter(views), len(views), state.driver)], None
         for _ in range(0 if ideal else _DATA_STEPS):
             videos.append(data.prox(videos[-1], 1e-3 + _CAUTION * data.noise**2))
-        if len(views) > 1:
+        if _misses(data, videos[-1]):  # as on a flash far brighter than anything in training
+            rival = state.guide("gap-tv" if ideal else "admm-tv").cube()
+            videos[-1] = videos[-1].lerp(rival, rivals_share(data, videos[-1], rival, False))
+        elif len(views) > 1:
             variance = torch.stack([(view - videos[0]).square().mean(0) for view in views]).mean(0)
             state.network = videos[-1], variance
         return videos
@@ -187,6 +192,12 @@ class SpectralStage(Network):
 
 
 NETWORKS = {"video-network": VideoStage, "spectral-network": SpectralStage}
+
+
+def _misses(data: DataTerm[Operator], video: Tensor) -> bool:
+    """Whether it is further from the snapshot than noise and a network's usual slack explain."""
+    noise = data.noise * float(data.mean_gram * data.seen.sum()) ** 0.5
+    return bool(data.residual(video).norm() > _SLACK * data.size + 2 * noise)
 
 
 def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:

@@ -93,7 +93,7 @@ class Operator(LinearMap):
         return 0, 0
 
     @property
-    def halo(self) -> float:
+    def spill(self) -> float:
         """The least light that a point puts on a second pixel, as a share of that on its first."""
         return 0.0
 

@@ -73,7 +73,7 @@ class Blurred(Operator):
         return reaches[0], reaches[1]
 
     @cached_property
-    def halo(self) -> float:
+    def spill(self) -> float:
         def least(taps: Taps) -> float:
             weights = np.sort(np.pad(taps.weights, [(0, 0), (0, 0), (0, 1)]))
             lit = weights[weights[..., -1] > 0]

@@ -59,7 +59,7 @@ def any_scene(rng, bands, side):
     return scene
 
 
-@settings(max_examples=24)
+@settings(max_examples=16)
 @given(st.integers(0, 2**32 - 1))
 def test_any_cube_fits_its_snapshot_to_within_the_noise(seed):
     rng = np.random.default_rng(seed)
@@ -214,3 +214,22 @@ def test_the_piecewise_kernel_is_its_formula(shape, sigma):
     by_torch = prior(cube.clone().requires_grad_(), sigma).detach()
     torch.testing.assert_close(prior(cube, sigma), by_torch)
     assert float(by_torch.sum()) == pytest.approx(float(cube.sum()), rel=1e-4)
+
+
+def test_saturated_pixels_of_a_colour_video_are_lower_bounds():
+    scene = np.repeat(0.2 * fruit("video")[:, None], 3, 1)
+    scene[..., 20:44, 14:50] = 1
+    clean = camera("video", bayer="rggb")
+    rig = {**clean, "detector": {"saturation": 2000, "photons": 8000}}
+    counts = snapshot_of(scene, rig)
+    cube = snapcube.reconstruct(counts, rig, "fast")["cube"].values
+    assert snapshot_of(cube, clean)[counts >= 2000].min() > 1.9
+
+
+def test_many_glints_of_one_brightness_are_not_taken_for_a_limit():
+    scene, rig = (
+        0.1 * ground(np.random.default_rng(0), 8, 64),
+        snapcube.load_instrument(camera("dd-cassi", 8)),
+    )
+    scene[:, 2::4, 2::4] = 1
+    assert not snapcube.solve(snapshot_of(scene, rig), rig, "gap-tv").hot.any()

@@ -113,6 +113,18 @@ def test_a_very_bright_flash_stays_bounded(rig):
     assert 5 < cube.max() < 90
 
 
+@pytest.mark.parametrize(("frames", "side"), [(8, 2), (16, 3), (16, 6)])
+def test_a_flash_that_upsets_the_network_is_no_worse_than_the_baseline(rig, psnr, frames, side):
+    instrument, scene, _ = rig("video", (48, 48), frames=frames)
+    scene = 0.01 * scene.values
+    scene[2, 10 : 10 + side, 10 : 10 + side] = 30
+    capture = snapcube.simulate(scene, instrument)
+    ours, usual = (
+        psnr(snapcube.reconstruct(capture, recipe=r), scene) for r in ("default", "gap-tv")
+    )
+    assert ours > usual - 1
+
+
 def test_a_flash_is_measured_and_a_steady_scene_is_left_alone(rig):
     instrument, scene, _ = rig("video", (96, 96))
     codes = instrument.for_scene((96, 96)).camera.codes[None]

@@ -309,7 +309,8 @@ def test_default_does_no_harm_where_its_network_was_not_trained(rig, psnr, kind,
     )
     capture = snapcube.simulate(scene, snapcube.varied(instrument, changes))
     fast, default = (
-        psnr(snapcube.reconstruct(capture, recipe=r), scene) for r in ("fast", "default")
+        psnr(snapcube.reconstruct(capture, recipe={"follows": r, "finish": {"steps": 40}}), scene)
+        for r in ("fast", "default")
     )
     assert default > fast - 0.2
 
