@@ -37,7 +37,6 @@ def noise_and_dark(operator: Operator, snapshot: Array, seen: Array) -> tuple[fl
     Light carries the mask's pattern, and a dark level does not. So each block is fitted by a smooth
     scene plus a constant: the constants give the dark level, and the best fits give the roughness.
     That is noise only as far as it is white, since texture is shared by neighbours.
-    A rig with an undeclared dark level has other undeclared flaws, so there all of it counts.
     """
     if operator not in _PROBES:
         _PROBES[operator] = _probe(operator)
@@ -66,7 +65,7 @@ def noise_and_dark(operator: Operator, snapshot: Array, seen: Array) -> tuple[fl
     alike = _beside(residual) / (variance + 1e-30) + probe.alike[chosen]
     level = np.maximum(level - dark, 0)
     roughness = _noise(variance, 0 * alike, level)
-    return roughness if dark else _noise(variance, alike / (2 * freedom), level), roughness, dark
+    return _noise(variance, alike / (2 * freedom), level), roughness, dark
 
 
 def _dark(residual: Array, pattern: Array, level: Array, freedom: Array) -> float:

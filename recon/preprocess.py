@@ -43,7 +43,7 @@ class Levels:
         The factor by which the scene was brightened, which the cube is divided by.
     noise_is_known
         Whether the noise was stated, or the snapshot has readings that no scene gives: a dark
-        level, or negative ones. Otherwise the estimate may be the scene's own fine grain.
+        level, hot pixels or negative ones. Otherwise the estimate may be the scene's fine grain.
     roughness
         What a locally smooth scene with smooth spectra leaves unexplained, noise included.
     """
@@ -161,17 +161,21 @@ def _levels(readings: Readings, operator: Operator, dark: bool) -> Levels:
     offset = offset if dark else 0.0
     stated = None if readings.noise is None else np.where(read, readings.noise / size, 0)
     signed = _is_signed(light, noise if stated is None else stated, stated is not None)
-    known = bool(offset or light.min() < -noise)
+    negative = bool(light.min() < -noise)
     light = np.abs(light) if signed else (light - np.float32(offset)) * read if offset else light
-    return Levels(
-        peak(light, flat, read) * size,
-        offset * size,
-        noise * size,
-        signed,
-        1.0,
-        known,
-        roughness * size,
+    scale = peak(light, flat, read)
+    # A rig that shows one undeclared flaw has others, which are as good as noise.
+    flawed = bool(
+        offset
+        or (
+            scale
+            and hot_pixels(
+                light / np.float32(scale), operator, seen, read & ~seen, noise / scale
+            ).any()
+        )
     )
+    noise, known = roughness if flawed else noise, flawed or negative
+    return Levels(scale * size, offset * size, noise * size, signed, 1.0, known, roughness * size)
 
 
 def _is_signed(light: Array, noise: Array | float, is_stated: bool) -> bool:

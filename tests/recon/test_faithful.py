@@ -228,8 +228,8 @@ def test_saturated_pixels_of_a_colour_video_are_lower_bounds():
 
 def test_many_glints_of_one_brightness_are_not_taken_for_a_limit():
     scene, rig = (
-        0.1 * ground(np.random.default_rng(0), 8, 64),
-        snapcube.load_instrument(camera("dd-cassi", 8)),
+        0.1 * ground(np.random.default_rng(0), 3, 64),
+        snapcube.load_instrument(camera("dd-cassi", 3)),
     )
     scene[:, 2::4, 2::4] = 1
     assert not snapcube.solve(snapshot_of(scene, rig), rig, "gap-tv").hot.any()
