@@ -14,11 +14,11 @@ def main() -> None:
     figure = Figure((11, 3.2), layout="constrained")
     for axes, (suite, title) in zip(figure.subplots(1, 3), SUITES.items(), strict=True):
         usual, *ours = re.search(rf"^\| `{suite}` \|[^|]*\|(.*)\|$", text, re.M)[1].split("|")
-        scores, times = zip(*(map(float, cell.split(",")) for cell in ours), strict=True)
+        scores, times = zip(*(map(float, cell.split(",")) for cell in ours[:2]), strict=True)
         axes.semilogx(times, scores, "o-")
         axes.plot(1, float(usual), "s", color="grey")
         points = zip(
-            ("fast", "default", "best", "usual GAP-TV"),
+            ("fast", "default", "usual GAP-TV"),
             (*times, 1),
             (*scores, float(usual)),
             strict=True,
