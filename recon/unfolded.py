@@ -196,7 +196,7 @@ NETWORKS = {"video-network": VideoStage, "spectral-network": SpectralStage}
 
 def _misses(data: DataTerm[Operator], video: Tensor) -> bool:
     """Whether it is further from the snapshot than noise and a network's usual slack explain."""
-    noise = data.noise * float(data.mean_gram * data.seen.sum()) ** 0.5
+    noise = data.noise * float(data.mean_gram.detach() * data.seen.sum()) ** 0.5
     return bool(data.residual(video).norm() > _SLACK * data.size + 2 * noise)
 
 
