@@ -30,7 +30,10 @@ def report(name: str, images: list[np.ndarray], run, sigma: object = 25) -> None
     run(noisy[0])
     start, results = time.perf_counter(), [run(each) for each in noisy]
     seconds = time.perf_counter() - start
-    print(f"{name}: {np.mean([*map(psnr, results, images)]):.3f} dB in {seconds:.2f} s", flush=True)
+    print(
+        f"{name}: {np.mean([*map(psnr, results, images, strict=True)]):.3f} dB in {seconds:.2f} s",
+        flush=True,
+    )
 
 
 def by(prior: object, sigma: object = 25, **options: object):

@@ -54,7 +54,7 @@ def white_level(values: NDArray[Any]) -> float:
     return level if level > 0 else 1.0
 
 
-def true_colour(cube: xr.DataArray, white: float | None = None) -> "NDArray[np.uint8]":
+def true_colour(cube: xr.DataArray, white: float | None = None) -> NDArray[np.uint8]:
     """Show a cube as a colour picture.
 
     Bands that span the visible are weighted as the CIE 1931 observer sees them. Otherwise their

@@ -119,12 +119,14 @@ def find_plane_axis(array: xr.DataArray, planes: int | None, source: object) -> 
     )
 
 
-def spectrum_beside(array: xr.DataArray, variables: Variables) -> dict[str, xr.Variable]:
+def spectrum_beside(array: xr.DataArray, variables: Variables) -> dict[str, xr.Variable[Any, Any]]:
     """The wavelengths, widths and good bands that other arrays of the file list for this one."""
     return _spectrum_among(variables, "band", array.shape)
 
 
-def _spectrum_among(lists: Variables, dim: str, lengths: Sequence[int]) -> dict[str, xr.Variable]:
+def _spectrum_among(
+    lists: Variables, dim: str, lengths: Sequence[int]
+) -> dict[str, xr.Variable[Any, Any]]:
     numbers = {name: each for name, each in lists.items() if each.dtype.kind in "buif"}
     lists = {k: a for k, a in numbers.items() if a.size in lengths and a.size in (1, *a.shape)}
     if (centres := find(lists, *_WAVELENGTH_NAMES)) is None:

@@ -80,7 +80,7 @@ def proportional(array: xr.DataArray) -> xr.DataArray:
     return physical.drop_vars(["band_scale", "band_offset"], errors="ignore")
 
 
-def label_coords(labels: Labels, size: Sequence[int] | None) -> dict[str, xr.Variable]:
+def label_coords(labels: Labels, size: Sequence[int] | None) -> dict[str, xr.Variable[Any, Any]]:
     """Coordinates for one picture. ``size`` is that of the scene, if the picture has its grid."""
     coords = {key: xr.Variable((), np.array(value, object)) for key, value in labels.items()}
     if not size:
@@ -102,7 +102,7 @@ def label_coords(labels: Labels, size: Sequence[int] | None) -> dict[str, xr.Var
 
 def enlarged_coords(
     array: xr.DataArray, sides: Sequence[Hashable], scale: int
-) -> dict[Hashable, xr.Variable]:
+) -> dict[Hashable, xr.Variable[Any, Any]]:
     """The coordinates of the same area, with ``scale`` times the pixels along both ``sides``."""
     coords = dict(array.coords.variables)
     for name, coord in list(coords.items()) if scale > 1 else []:
@@ -163,7 +163,7 @@ def _present_place(array: xr.DataArray, stated: Labels) -> Labels:
     return moved
 
 
-def _edge_and_step(centres: xr.Variable, usual_step: float) -> tuple[float, float] | None:
+def _edge_and_step(centres: xr.Variable[Any, Any], usual_step: float) -> tuple[float, float] | None:
     """Where a row of pixels begins and how wide each is, unless they are unevenly spaced."""
     if centres.ndim > 1 or centres.dtype.kind not in "uif":
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -21,8 +21,6 @@ MAX_NODES = 20_000  # with every alias expanded
 _ENTRY = re.compile(r"^(\s*(?:- +)?[A-Za-z][\w-]+)(?: *= *|:(?=[^\s/\\]))")
 # An entry, the start of a document, or a key and its value with the colon forgotten.
 _NO_TITLE = re.compile(r"""\s*(["']?[\w -]+["']?\s*:(\s|$)|[{%]|---\s*$|[a-z_]+ +\S+\s*$)""")
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _not_a_flag(value: object) -> object:
@@ -82,7 +80,7 @@ def either(choose: Callable[[Any], type[BaseModel] | None]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def validated(model: type[Model], given: object) -> Model:
+def validated[Model: BaseModel](model: type[Model], given: object) -> Model:
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -56,7 +56,7 @@ def in_nanometres(given: Wavelengths, planes: int) -> np.ndarray:
 
 def spectral_coords(
     dim: str, centres: ArrayLike, unit: object = None, widths: ArrayLike | None = None
-) -> dict[str, xr.Variable]:
+) -> dict[str, xr.Variable[Any, Any]]:
     """``wavelength`` and any ``fwhm`` in nm, from a file's numbers in its ``unit``.
 
     Band numbers, and lists with a blank in them, give no coordinates.
@@ -89,7 +89,7 @@ def _listed(given: Wavelengths) -> Sequence[float]:
     if not isinstance(given, str):
         return given
     if found := re.fullmatch(r"(\d+\.?\d*):(\d+\.?\d*):(\d{1,5})", given):
-        return np.linspace(float(found[1]), float(found[2]), int(found[3])).tolist()  # type: ignore[no-any-return]
+        return np.linspace(float(found[1]), float(found[2]), int(found[3])).tolist()
     if not exists(given) and not re.search(r"\.[a-z]{2,4}$", given, re.I):
         with about(f"wavelengths {given:.200}"):
             return parse_list(given)

@@ -23,7 +23,7 @@ class Ctis:
 
     def adjoint(self, snapshot):
         cubes = (np.broadcast_to(picture, self.cube_shape) for picture in snapshot)
-        return sum(map(self.sheared, cubes, -np.array(self.directions)))
+        return sum(map(self.sheared, cubes, -np.array(self.directions), strict=True))
 
     def sheared(self, cube, way):
         return np.array([np.roll(band, p * np.array(way), (0, 1)) for p, band in enumerate(cube)])

@@ -66,11 +66,11 @@ class CheckReport(dict[str, Any]):
 
 
 def check(
-    instrument: "InstrumentLike",
-    recipe: "RecipeLike" = "certified",
-    snapshot: "CaptureLike | None" = None,
+    instrument: InstrumentLike,
+    recipe: RecipeLike = "certified",
+    snapshot: CaptureLike | None = None,
     *,
-    prior: "Prior | None" = None,
+    prior: Prior | None = None,
     weights: str | Path | None = None,
     device: str = "cpu",
 ) -> CheckReport:
@@ -201,5 +201,5 @@ def _cell(value: object) -> str:
 def _table(title: str, rows: list[Any]) -> str:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  " + "  ".join(map(str.ljust, row, widths)) for row in cells)
+    lines = ("  " + "  ".join(map(str.ljust, row, widths, strict=True)) for row in cells)
     return "\n".join([title, *map(str.rstrip, lines)])

@@ -25,7 +25,7 @@ Cube = xr.DataArray | ArrayLike
 
 
 def evaluate(
-    result: "xr.Dataset | Cube", truth: "Cube | list[xr.DataArray]", peak: float | None = None
+    result: xr.Dataset | Cube, truth: Cube | list[xr.DataArray], peak: float | None = None
 ) -> dict[str, Any]:
     r"""Score a result against the scene that it came from.
 

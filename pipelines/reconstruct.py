@@ -41,11 +41,11 @@ _UNKNOWN_PRIOR = "prior (what determines this one cannot be told, so nothing is 
 
 
 def reconstruct(
-    capture: "CaptureLike",
-    instrument: "InstrumentLike | None" = None,
-    recipe: "RecipeLike" = "default",
+    capture: CaptureLike,
+    instrument: InstrumentLike | None = None,
+    recipe: RecipeLike = "default",
     *,
-    prior: "Prior | None" = None,
+    prior: Prior | None = None,
     weights: str | Path | None = None,
     noise: float | None = None,
     plane_axis: int | None = None,
@@ -242,12 +242,12 @@ class Reconstruction:
 
 @guarding_reads()
 def reconstruct_files(
-    snapshots: "Sequence[Location] | Location",
-    instrument: "InstrumentLike | None",
-    output: "Location",
+    snapshots: Sequence[Location] | Location,
+    instrument: InstrumentLike | None,
+    output: Location,
     *,
-    recipe: "RecipeLike" = "default",
-    prior: "Prior | None" = None,
+    recipe: RecipeLike = "default",
+    prior: Prior | None = None,
     weights: str | Path | None = None,
     noise: float | None = None,
     tile: int | None = None,

@@ -32,7 +32,7 @@ _VOXELS_A_STRIP = 2**24
 
 
 def simulate(
-    scene: "xr.DataArray | ArrayLike", instrument: "InstrumentLike", seed: int = 0
+    scene: xr.DataArray | ArrayLike, instrument: InstrumentLike, seed: int = 0
 ) -> xr.Dataset:
     r"""Make the snapshot that an instrument would take of a scene.
 
@@ -159,9 +159,9 @@ class Simulation:
 
 @guarding_reads()
 def simulate_files(
-    scenes: "Sequence[Location] | Location",
-    instrument: "InstrumentLike",
-    output: "Location",
+    scenes: Sequence[Location] | Location,
+    instrument: InstrumentLike,
+    output: Location,
     *,
     seed: int = 0,
     layout: Layout | None = None,

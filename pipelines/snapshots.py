@@ -158,7 +158,7 @@ class Readout:
     detector: Detector
 
     @classmethod
-    def of(cls, instrument: Instrument, capture: xr.DataArray, box: Box | None = None) -> "Readout":
+    def of(cls, instrument: Instrument, capture: xr.DataArray, box: Box | None = None) -> Readout:
         """That of the whole scene, or of a ``box`` in it."""
         operator = instrument.part(*box) if box else instrument.whole
         corner, size = (box[0].start, box[1].start) if box else (0, 0), operator.snapshot_shape

@@ -51,11 +51,11 @@ class _Study:
 
 def sweep(
     scenes: Sequence[Any],
-    instrument: "InstrumentLike",
-    vary: "Grid | None" = None,
-    perturb: "Grid | None" = None,
+    instrument: InstrumentLike,
+    vary: Grid | None = None,
+    perturb: Grid | None = None,
     *,
-    recipe: "RecipeLike" = "default",
+    recipe: RecipeLike = "default",
     seeds: int = 3,
     folder: str | Path | None = None,
     running: Running | None = None,

@@ -51,19 +51,19 @@ class Training:
 @usual_defaults()
 def train(
     model: str,
-    folders: "Sequence[Location] | Location",
-    output: "Location",
+    folders: Sequence[Location] | Location,
+    output: Location,
     *,
-    instrument: "InstrumentLike | None" = None,
-    validation: "Sequence[Location] | Location" = (),
-    start: "Location | None" = None,
+    instrument: InstrumentLike | None = None,
+    validation: Sequence[Location] | Location = (),
+    start: Location | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     rate: float | None = None,
-    options: "Mapping[str, Any] | None" = None,
+    options: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
-    progress: "Callable[[float, str], None]" = lambda share, remark: None,
+    progress: Callable[[float, str], None] = lambda share, remark: None,
 ) -> Training:
     """Train or fine-tune a model. The same call resumes a run that was stopped.
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,11 +16,9 @@ from snapcube.sim.operators.linalg import Map
 
 _MOST_GRAM = 16  # times its mean over the lit pixels
 
-AnyOperator = TypeVar("AnyOperator", bound=LinearMap, covariant=True)
-
 
 @dataclass(frozen=True, eq=False)
-class DataTerm(Generic[AnyOperator]):
+class DataTerm[AnyOperator: LinearMap]:
     """``|seen * (y - Hx)|^2 / 2``, where ``seen`` is one at usable pixels and zero at the others.
 
     The snapshot is zero where it is unseen. ``noise`` is its standard deviation over the root of
@@ -48,10 +45,10 @@ class DataTerm(Generic[AnyOperator]):
         dim = 0.03 * float(self.mean_gram.detach() * self.snapshot.numel()) ** 0.5
         return max(lengths(self.snapshot, self.snapshot)[0], dim, 1e-30)
 
-    def to(self: "DataTerm[Operator]", device: torch.device) -> "DataTerm[Operator]":
+    def to(self: DataTerm[Operator], device: torch.device) -> DataTerm[Operator]:
         return self.of_part(self.operator.to(device), lambda values: values.to(device))
 
-    def of_part(self, operator: Operator, part: Map) -> "DataTerm[Operator]":
+    def of_part(self, operator: Operator, part: Map) -> DataTerm[Operator]:
         """The term of another operator, whose pixels are that ``part`` of these."""
         variance, at_least = (m if m is None else part(m) for m in (self.variance, self.at_least))
         snapshot, seen = part(self.snapshot), part(self.seen)

@@ -36,10 +36,15 @@ def bent_to_fit(cube: Tensor) -> Tensor:
     return now
 
 
-def _laplacian(cube: Tensor) -> Tensor:
+def neighbours(cube: Tensor) -> Tensor:
+    """The sum of the four pixels that touch each."""
     wide = functional.pad(cube, [1] * 4, "replicate")
     total = wide[:, :-2, 1:-1] + wide[:, 2:, 1:-1]
-    return total.add_(wide[:, 1:-1, :-2]).add_(wide[:, 1:-1, 2:]).sub_(cube, alpha=4)
+    return total.add_(wide[:, 1:-1, :-2]).add_(wide[:, 1:-1, 2:])
+
+
+def _laplacian(cube: Tensor) -> Tensor:
+    return neighbours(cube).sub_(cube, alpha=4)
 
 
 def interpolated_colours(mosaic: Tensor, sites: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ assuming only that light is positive and lies in patches. Wherever the rival exp
 better, it takes over.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Annotated
@@ -14,12 +13,12 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from snapcube.cubes.settings import Settings, Whole
+from snapcube.recon.cells import cells_of, pixels_of, smoothed
+from snapcube.recon.comparison import rivals_share, unmeasured
 from snapcube.recon.data import DataTerm, grey_estimate, shots_of
 from snapcube.recon.driver import Driver
-from snapcube.recon.filling import blurred
 from snapcube.recon.preprocess import Levels
 from snapcube.recon.priors.piecewise import Piecewise
 from snapcube.recon.solvers import Step
@@ -28,18 +27,11 @@ from snapcube.sim.kernels.arithmetic import added, combined
 from snapcube.sim.operators.base import Operator
 from snapcube.sim.operators.subspace import expand
 
-_CELL = 4  # pixels, over which brightness and evidence are averaged
 _ROUND = 4  # steps, between looks at where the light is
 _FIRST_SIGMA, _LAST_SIGMA = 0.04, 0.002
 _RHO, _CAUTION = 1e-4, 15  # rho grows by the second times the squared noise
 _DIM = 0.05  # a black voxel takes as large a share of a residual as this much light adds
 _SHRINK, _RARE = 0.15, 0.01  # spectra rarer than the second lose the first share at each step
-_NEAR, _FAR, _POOL = 5.0, 32.0, 0.25  # pixels over which evidence is weighed, and the far weight
-_LEAD = 0.3  # the rival's lead in log error, at which it gets half of a voxel
-_SURE = 0.1  # the further lead that multiplies its odds by e
-_SHOTS = 2  # the lead that it is given once there is a shot for each band
-_BANDS = 0.15  # and that it loses for each doubling of many bands, with which it can fit anything
-_FLAWS = 0.5  # and on a rig with undeclared flaws, which it would explain as light
 _EXACT = 0.004  # of the snapshot: what is left of the residual where the noise is not known
 _OUTLIER, _ENOUGH = 3, 1.5  # a pixel's residual, and the mean square one, that noise explains
 _FITS, _MOMENTUM = 60, 0.85
@@ -68,7 +60,7 @@ class Finish(Settings):
         cube, driver.size = cube.clamp(min=0), data.size
         if self.steps:
             start = grey_estimate(data).clamp(min=0).repeat(len(cube), 1, 1)
-            last = _LAST_SIGMA * _unmeasured(data)
+            last = _LAST_SIGMA * unmeasured(data)
             sigmas = np.geomspace(_FIRST_SIGMA, last, self.steps).tolist()
             steps = _rival(data, start, sigmas, noise)
             rival = driver.run(f"{name}: rival", steps, Step(start), sigmas).estimate
@@ -76,25 +68,6 @@ class Finish(Settings):
             del start, rival
         fits = _fits(data, cube, noise)
         return driver.run(f"{name}: fit", fits, Step(cube), [0.0] * _FITS).estimate
-
-
-def rivals_share(data: DataTerm[Operator], cube: Tensor, rival: Tensor, flawed: bool) -> Tensor:
-    """For each voxel, from zero to one.
-
-    Each reading is predicted from the spectra of the pixels around its source, which other cells
-    of the mask measured. A wrong spectrum fits its own reading, but not its neighbours' readings.
-    """
-    shot = shots_of(data)[0]
-    floor = 0.002 * float(shot.operator.flat.mean())
-    errors = [shot.residual(_of_neighbours(each)).abs() + floor for each in (cube, rival)]
-    weight = (shot.snapshot.clamp(min=0) + 10 * floor) * shot.seen
-    cells = _cells(torch.stack([(errors[0] / errors[1]).log() * weight, weight]))
-    lead, weight = blurred(cells, _NEAR / _CELL) + _POOL * blurred(cells, _FAR / _CELL)
-    lead = lead / (weight + 1e-20) + _SHOTS * (1 - _unmeasured(data))
-    lead -= _FLAWS * flawed + _BANDS * math.log2(max(len(cube) / 32, 1))
-    share = ((lead - _LEAD) / _SURE).sigmoid()
-    nominal = shot.operator.nominal
-    return nominal.unshear(_pixels(share[None], nominal.snapshot_shape)[0])
 
 
 def _rival(
@@ -105,7 +78,7 @@ def _rival(
     momentum = 1 - 0.6 / len(sigmas) ** 0.5
     for index, sigma in enumerate(sigmas):
         if index % _ROUND == 0:
-            cells = _cells(cube)
+            cells = cells_of(cube)
             spread = _spreader(data, cells, _RHO + _CAUTION * noise**2)
             mixing = _shrinkage(cells) if 5 * index >= len(sigmas) else None
         previous, cube = cube, combined(1 + momentum, cube, -momentum, previous)
@@ -117,9 +90,9 @@ def _rival(
 
 def _fits(data: DataTerm[Operator], cube: Tensor, noise: float) -> Iterator[Step]:
     """Data steps on the part of the residual that noise does not explain, until none is left."""
-    least = (_EXACT * _unmeasured(data)) ** 2 * data.snapshot.square().mean() + 1e-20
+    least = (_EXACT * unmeasured(data)) ** 2 * data.snapshot.square().mean() + 1e-20
     variance = torch.maximum(data.ridge(noise**2), least)
-    spread, residual = _spreader(data, _cells(cube), _RHO), data.residual(cube)
+    spread, residual = _spreader(data, cells_of(cube), _RHO), data.residual(cube)
     previous = cube
     for index in count():
         before, previous = previous, cube
@@ -128,7 +101,7 @@ def _fits(data: DataTerm[Operator], cube: Tensor, noise: float) -> Iterator[Step
             residual = data.residual(cube)
         sizes = residual.square() / variance
         pictures = sizes.view(-1, *sizes.shape[-2:])
-        local = _pixels(_smoothed(_cells(pictures)), sizes.shape[-2:]).view_as(sizes)
+        local = pixels_of(smoothed(cells_of(pictures)), sizes.shape[-2:]).view_as(sizes)
         excess = residual * (1 - local.maximum(sizes / _OUTLIER**2).rsqrt()).clamp_(min=0)
         cube = data.lifted(spread(excess, cube)).clamp_(min=0)
         residual = data.residual(cube)
@@ -145,7 +118,7 @@ def _spreader(
 
     Each shot is explained by itself. Several pictures take a plain data step after that.
     """
-    shares = _pixels(_smoothed(cells) + _DIM, data.operator.scene_shape)
+    shares = pixels_of(smoothed(cells) + _DIM, data.operator.scene_shape)
     shots, gains = shots_of(data), []
     for shot in shots:
         gram = shot.operator.forward(shot.operator.adjoint(shot.seen).mul_(shares))
@@ -165,11 +138,6 @@ def _spreader(
     return spread
 
 
-def _unmeasured(data: DataTerm[Operator]) -> float:
-    """About one for one shot. It falls as shots are added, and so does the need for a prior."""
-    return max(1 - (len(data.operator.shots) - 1) / data.operator.cube_shape[0], 0.1)
-
-
 def _shrinkage(cells: Tensor) -> Tensor:
     """``(plane, plane)``: keeps the scene's leading spectra, and weakens the others."""
     spectra = cells.flatten(1).double()
@@ -177,23 +145,3 @@ def _shrinkage(cells: Tensor) -> Tensor:
     shares = variances.clamp(min=0) / (variances[-1] + 1e-30)
     kept: Tensor = axes * (1 - _SHRINK * _RARE**2 / (shares + _RARE**2))
     return kept.mm(axes.T).to(cells)
-
-
-def _of_neighbours(cube: Tensor) -> Tensor:
-    wide = functional.pad(cube, [1] * 4, "replicate")
-    total = wide[:, :-2, 1:-1] + wide[:, 2:, 1:-1]
-    return total.add_(wide[:, 1:-1, :-2]).add_(wide[:, 1:-1, 2:]).mul_(0.25)
-
-
-def _cells(pictures: Tensor) -> Tensor:
-    return functional.avg_pool2d(pictures, _CELL, ceil_mode=True)
-
-
-def _smoothed(cells: Tensor) -> Tensor:
-    return functional.avg_pool2d(functional.pad(cells, [1] * 4, "replicate"), 3, 1)
-
-
-def _pixels(cells: Tensor, size: tuple[int, ...]) -> Tensor:
-    wanted = [max(n, _CELL * have) for n, have in zip(size, cells.shape[1:], strict=True)]
-    pictures: Tensor = functional.interpolate(cells[None], wanted, mode="bilinear")[0]
-    return pictures[:, : size[0], : size[1]].contiguous()

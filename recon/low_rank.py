@@ -14,7 +14,7 @@ _GROWTH, _MOST_STEPS = 1.1, 600
 _WEIGHT = 0.35  # C, over the root of the number of entries. At 0.1, outliers enter the low rank.
 
 
-def nuclear_prox(matrix: "ArrayLike", weights: "ArrayLike") -> "Array":
+def nuclear_prox(matrix: ArrayLike, weights: ArrayLike) -> Array:
     r"""Shrink a matrix's singular values, each by its own weight.
 
     .. math:: \arg\min_X \tfrac12 \|X - Y\|^2 + \sum_i w_i d_i(X)
@@ -55,7 +55,7 @@ def nuclear_prox(matrix: "ArrayLike", weights: "ArrayLike") -> "Array":
     return _mapped(values, lambda s: isotonic_regression(s - w, increasing=False).x.clip(0))
 
 
-def reweighted_prox(matrix: "ArrayLike", strength: float, eps: float = 0.0) -> "Array":
+def reweighted_prox(matrix: ArrayLike, strength: float, eps: float = 0.0) -> Array:
     r"""Shrink a matrix's small singular values strongly, and its large ones little.
 
     This is the fixed point of ``nuclear_prox`` under the weights :math:`C / (d + \epsilon)`. Each
@@ -95,12 +95,12 @@ def reweighted_prox(matrix: "ArrayLike", strength: float, eps: float = 0.0) -> "
 
 
 def robust_pca(
-    matrix: "ArrayLike",
+    matrix: ArrayLike,
     strength: float | None = None,
     *,
     weighted: bool = True,
     tolerance: float = 1e-7,
-) -> "tuple[Array, Array]":
+) -> tuple[Array, Array]:
     """Split a matrix into one of low rank and a sparse one.
 
     With one frame in each row, that parts the background of a video from what moves.
@@ -148,8 +148,8 @@ def robust_pca(
 
 
 def complete_matrix(
-    matrix: "ArrayLike", noise: float = 0.0, *, weighted: bool = True, tolerance: float = 1e-7
-) -> "Array":
+    matrix: ArrayLike, noise: float = 0.0, *, weighted: bool = True, tolerance: float = 1e-7
+) -> Array:
     """Fill the gaps in a matrix, from the matrix of lowest rank that fits the other entries.
 
     Parameters

@@ -67,7 +67,7 @@ class Readings(NamedTuple):
     @classmethod
     def of(
         cls, light: Array, saturated: ArrayLike | None = None, noise: ArrayLike | None = None
-    ) -> "Readings":
+    ) -> Readings:
         """``saturated`` and ``noise`` may be anything that broadcasts to the snapshot."""
         try:
             clipped = np.broadcast_to(
@@ -94,12 +94,18 @@ class Readings(NamedTuple):
         """True where a pixel gets light, and measured it."""
         return np.asarray(np.isfinite(self.light) & ~self.saturated & (operator.flat.numpy() > 0))
 
-    def mapped(self, change: Callable[[Array], Array]) -> "Readings":
+    def mapped(self, change: Callable[[Array], Array]) -> Readings:
         """With each array cut or reshaped in the same way."""
         noise = None if self.noise is None else change(self.noise)
         return Readings(change(self.light), change(self.saturated) == 1, noise)
 
-    def greys(self, operator: Operator) -> list[tuple[Operator, "Readings"]]:
+    def shots(self, operator: Operator) -> list[tuple[Operator, Readings]]:
+        """Those of each exposure."""
+        if operator.pictures == 1:
+            return [(operator, self)]
+        return [(shot, self.mapped(itemgetter(n))) for n, shot in enumerate(operator.shots)]
+
+    def greys(self, operator: Operator) -> list[tuple[Operator, Readings]]:
         """Those of each grey capture that the snapshot consists of."""
         return [
             (grey, self.mapped(lambda values, n=n: operator.greys(values)[n][1]))  # type: ignore[misc]
@@ -115,12 +121,7 @@ def estimate_levels(readings: Readings, operator: Operator, *, dark: bool = True
         signed = bool(np.abs(cube).sum() > 2 * cube.sum())
         levels = Levels(float(np.quantile(np.abs(cube).mean(0), 0.999)), 0, 0, signed)
     else:
-        shots = [(operator, readings)]
-        if operator.pictures > 1:
-            shots = [
-                (shot, readings.mapped(itemgetter(n))) for n, shot in enumerate(operator.shots)
-            ]
-        greys = [pair for shot, each in shots for pair in each.greys(shot)]
+        greys = [pair for shot, each in readings.shots(operator) for pair in each.greys(shot)]
         usable = [(grey, each) for grey, each in greys if each.usable(grey).any()]
         if not usable:
             raise InputError(
@@ -232,7 +233,7 @@ def _stacked_term(
     readings: Readings, operator: Operator, levels: Levels, despeckle: bool
 ) -> tuple[DataTerm[Operator], Array]:
     """A side camera is scaled to weigh as much as a shot, and its gaps are filled in."""
-    shots = [(readings.mapped(itemgetter(n)), shot) for n, shot in enumerate(operator.shots)]
+    shots = [(each, shot) for shot, each in readings.shots(operator)]
     terms, found = zip(*(_data_term(*shot, levels, despeckle) for shot in shots), strict=True)
     hot, light = np.all(found, axis=0), readings.light
     if (hot != found).any():  # a hot pixel recurs in every shot

@@ -145,7 +145,7 @@ class Recipe(Settings):
         return min((space.local_px for space in spaces if space and space.local_px), default=None)
 
     @cached_property
-    def pilot(self) -> "Recipe | None":
+    def pilot(self) -> Recipe | None:
         """The first stages, as far as they find the spectra that a capture's tiles can share."""
         spaces = enumerate(stage.subspace for stage in self.stages or ())
         fitted = [at for at, space in spaces if at and space and space.fit and not space.learn]

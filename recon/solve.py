@@ -81,18 +81,18 @@ class Solution:
 
 @usual_defaults()
 def solve(
-    snapshot: "ArrayLike | Tensor",
-    operator: "ForwardAndAdjoint | Instrument",
-    recipe: "RecipeLike" = "default",
+    snapshot: ArrayLike | Tensor,
+    operator: ForwardAndAdjoint | Instrument,
+    recipe: RecipeLike = "default",
     *,
-    prior: "Prior | None" = None,
+    prior: Prior | None = None,
     weights: str | Path | None = None,
-    noise: "ArrayLike | None" = None,
-    saturated: "ArrayLike | None" = None,
+    noise: ArrayLike | None = None,
+    saturated: ArrayLike | None = None,
     kind: str = "other",
     device: str | torch.device | None = None,
-    levels: "Levels | None" = None,
-    spectra: "Spectra | None" = None,
+    levels: Levels | None = None,
+    spectra: Spectra | None = None,
     on_step: Callable[[], None] = lambda: None,
 ) -> Solution:
     r"""Reconstruct one cube from one snapshot, on plain arrays.

@@ -75,7 +75,7 @@ class NoiseResponse(Settings):
 class Problem:
     """What one stage solves, in the coordinates in which it works."""
 
-    stage: "Iteration"
+    stage: Iteration
     term: DataTerm[LinearMap]
     prior: Prior
     sigmas: list[float]

@@ -56,7 +56,7 @@ class Factored(NamedTuple):
     def cube(self) -> Tensor:
         return self.coefficients if self.basis is None else expand(self.basis, self.coefficients)
 
-    def in_basis(self, basis: Tensor | None) -> "Factored":
+    def in_basis(self, basis: Tensor | None) -> Factored:
         if basis is None:
             return Factored(None, self.cube())
         change = torch.linalg.pinv(basis)
@@ -74,7 +74,7 @@ class SpectralStatistics(NamedTuple):
     @classmethod
     def of(
         cls, data: DataTerm[Operator], estimate: Factored, spec: Subspace
-    ) -> "SpectralStatistics | None":
+    ) -> SpectralStatistics | None:
         if not spec.fit or len(estimate.coefficients) == 1:
             return None
         planes = data.operator.cube_shape[0]

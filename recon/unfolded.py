@@ -1,8 +1,7 @@
 """A recipe's stage that runs an unfolded network, averaged over mirror images of the problem."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,12 +11,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from snapcube.cubes.settings import Settings, Whole, Word
+from snapcube.recon.comparison import rivals_share
 from snapcube.recon.data import DataTerm, batched, shots_of, usual_gram, without_optics
 from snapcube.recon.driver import Driver
-from snapcube.recon.finish import rivals_share
 from snapcube.recon.networks.execution import together
-from snapcube.recon.networks.spectral import MOST_BANDS, Refinement, SpectralNetwork
+from snapcube.recon.networks.refinement import DataStep, Refinement, refinement
+from snapcube.recon.networks.spectral import MOST_BANDS, SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
+from snapcube.recon.networks.views import VIEWS, View
 from snapcube.recon.networks.weights import bundled, trained
 from snapcube.recon.solvers import Step
 from snapcube.recon.stages import Keep, Needs, State
@@ -29,28 +30,6 @@ from snapcube.sim.operators.subspace import cosines, expand
 _LEAST_TRUST = 0.02
 _SLACK = 0.05  # of the snapshot
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
-
-
-@dataclass(frozen=True)
-class _View:
-    transposed: bool
-    flips: tuple[int, ...]
-
-    def into(self, values: Tensor) -> Tensor:
-        values = values.mT if self.transposed else values
-        return values.flip([axis for axis in self.flips if -axis <= values.ndim])
-
-    def back(self, values: Tensor) -> Tensor:
-        values = values.flip(self.flips)
-        return values.mT if self.transposed else values
-
-
-_VIEWS = [
-    _View(transposed, flips)
-    for pair in (((), (-1, -2)), ((-1,), (-2,)))
-    for first in (False, True)
-    for transposed, flips in ((first, pair[0]), (not first, pair[1]))
-]
 
 
 class Network(Settings):
@@ -144,7 +123,7 @@ class VideoStage(Network):
         if not torch.equal(usual := usual_gram(data.operator), gram := data.operator.gram):
             dimming = torch.where(usual < gram, data.mean_gram / gram.clamp(min=1e-30), 1).sqrt()
             codes, snapshot = codes * dimming, snapshot * dimming
-        for index, view in enumerate(_VIEWS):
+        for index, view in enumerate(VIEWS):
             view = replace(view, flips=(*view.flips, -3)) if index % 2 else view  # time reversed
             operator = CodedSum.of_codes(view.into(codes))
             term = DataTerm(operator, view.into(snapshot), view.into(data.seen), noise)
@@ -169,14 +148,14 @@ class SpectralStage(Network):
         data, span = state.data, (state.wavelengths[0], state.wavelengths[-1])
         if (trust := _trust(data.operator)) < _LEAST_TRUST:
             return [state.estimate.cube()]
-        capture = Refinement.of(data, state.estimate.cube(), span)
+        capture = refinement(data, state.estimate.cube(), span, 8, False)
         change = _mean(
             self._changes(data.operator.nominal, capture, span), self.views, state.driver
         )
-        return [expand(capture.basis * trust, change).add_(state.estimate.cube())]
+        return [expand(capture.basis[0] * trust, change).add_(state.estimate.cube())]
 
     def _changes(
-        self, operator: CodedSum, capture: Refinement, span: tuple[float, float]
+        self, operator: CodedSum, capture: Refinement[DataStep], span: tuple[float, float]
     ) -> Iterator[Tensor]:
         network = self.network(capture.start.device)
         # The network knows dispersion along x, and a shear that moves the red to the right.
@@ -184,11 +163,9 @@ class SpectralStage(Network):
         mirrors: list[tuple[int, ...]] = [(), (-1, -2), (-1,), (-2,)]
         if operator.is_sheared:
             mirrors = mirrors[1:3] if (down + right < 0) == (span[0] <= span[1]) else mirrors[::3]
-        for view in (_View(bool(top or down), flips) for flips in mirrors):
-            step = partial(_viewed, view, capture.data_step)
-            start, openness = view.into(capture.start), view.into(capture.openness)
-            seen = replace(capture, start=start, openness=openness, data_step=step)
-            yield view.back(together(network, seen, network, start))
+        for view in (View(bool(top or down), flips) for flips in mirrors):
+            seen = capture.viewed(view)
+            yield view.back(together(network, seen, network, seen.start))
 
 
 NETWORKS = {"video-network": VideoStage, "spectral-network": SpectralStage}
@@ -227,7 +204,3 @@ def _mean(views: Iterator[Tensor], most: int, driver: Driver) -> Tensor:
         driver.on_step()
         mean = mean.lerp(view, 1 / count)
     return mean
-
-
-def _viewed(view: _View, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-    return view.into(function(view.back(values)))

@@ -69,7 +69,7 @@ class Curve(Settings):
                 f"within {least:g} to {most:g}.{hint}"
             )
 
-    def read(self, path: Path) -> "Curve":
+    def read(self, path: Path) -> Curve:
         """The same curve with its file's numbers in it, so that a result can hold them."""
         with about(path):
             table = parse_table(read_text(path))

@@ -23,7 +23,7 @@ class Detector:
     @classmethod
     def build(
         cls, spec: DetectorSpec, frames: Mapping[str, Array], shape: tuple[int, int], white: float
-    ) -> "Detector":
+    ) -> Detector:
         """``white`` is Hx for a scene of ones behind a fully open mask."""
         for key, frame in frames.items():
             if frame.shape != shape:
@@ -49,7 +49,7 @@ class Detector:
             response = response * np.where(alive, flat / flat[alive].mean(), 1)
         return cls(spec, response, np.nan_to_num(dark), alive)
 
-    def cropped(self, rows: slice, columns: slice) -> "Detector":
+    def cropped(self, rows: slice, columns: slice) -> Detector:
         parts = (self.response, self.dark, self.alive)
         return Detector(
             self.spec, *(part[rows, columns] if np.ndim(part) else part for part in parts)

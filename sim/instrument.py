@@ -86,7 +86,7 @@ class Instrument:
         return "frame" if self.spec.kind == "video" else "band"
 
     @cached_property
-    def plane_coords(self) -> dict[str, xr.Variable]:
+    def plane_coords(self) -> dict[str, xr.Variable[Any, Any]]:
         """Each plane's ``wavelength`` or ``time``. With no interval given, time counts frames."""
         if self.spec.kind != "video":
             nm = np.array(self.spec.wavelengths)
@@ -106,7 +106,7 @@ class Instrument:
         return (self.plane_dim, "channel") if self.channels > 1 else (self.plane_dim,)
 
     @property
-    def operator(self) -> "InstrumentOperator":
+    def operator(self) -> InstrumentOperator:
         """The linear part H, on torch, with ``forward(cube)`` and ``adjoint(snapshot)``."""
         return InstrumentOperator(self)
 
@@ -149,7 +149,7 @@ class Instrument:
         assert self.spec.side_camera
         return Detector.build(self.spec.side_camera.detector, {}, self.camera.scene_shape, 1)
 
-    def for_scene(self, size: Size) -> "Instrument":
+    def for_scene(self, size: Size) -> Instrument:
         """This instrument with a mask for scenes of ``size``, if it can have one."""
         if self.mask is not None:
             self._require(size, self.camera.scene_shape, "scene")
@@ -165,23 +165,23 @@ class Instrument:
             sized = self._sized[size] = replace(self, mask=mask)
         return sized
 
-    def sized(self, size: Size = (256, 256)) -> "Instrument":
+    def sized(self, size: Size = (256, 256)) -> Instrument:
         """This instrument, with a mask for scenes of ``size`` if it takes any size."""
         return self.for_scene(size) if self.mask is None else self
 
-    def for_snapshot(self, shape: Sequence[int]) -> "Instrument":
+    def for_snapshot(self, shape: Sequence[int]) -> Instrument:
         size = shape[-2], shape[-1]
         if self.mask is None:
             return self.for_scene(self.geometry.scene_size(size))
         self._require(size, self.camera.snapshot_shape, "snapshot")
         return self
 
-    def record(self) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+    def record(self) -> tuple[dict[str, xr.Variable[Any, Any]], dict[str, Any]]:
         """The variables and attributes from which ``recorded_instrument`` rebuilds this one."""
         assert self.mask is not None, "size the instrument first"
         shots = ("shot",) * (self.spec.shots > 1)
         dims = shots + (self.plane_dim, "mask_y", "mask_x")[len(shots) - self.mask.ndim :]
-        arrays = {key: xr.Variable(SNAPSHOT_DIMS, a) for key, a in self.frames.items()}
+        arrays: dict[str, Any] = {k: xr.Variable(SNAPSHOT_DIMS, a) for k, a in self.frames.items()}
         arrays["mask"] = xr.Variable(dims, self.mask)
         return arrays, {"instrument": self._description}
 
@@ -204,7 +204,7 @@ class Instrument:
         return Instrument, (self.spec, self.mask, dict(self.frames))  # leaving the caches behind
 
     @cached_property
-    def _sized(self) -> dict[Size, "Instrument"]:
+    def _sized(self) -> dict[Size, Instrument]:
         return {}
 
     def _require(self, size: Size, due: Size, name: str) -> None:

@@ -41,7 +41,7 @@ def shipped_instruments() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
 
 
-def load_instrument(source: "InstrumentLike") -> Instrument:
+def load_instrument(source: InstrumentLike) -> Instrument:
     """Load an instrument.
 
     Parameters
@@ -165,9 +165,9 @@ def built(
 
 
 def varied(
-    instrument: "InstrumentLike",
+    instrument: InstrumentLike,
     changes: Mapping[str, Any],
-    arrays: "Mapping[str, Array] | None" = None,
+    arrays: Mapping[str, Array] | None = None,
 ) -> Instrument:
     """Make a copy of an instrument, with some keys changed.
 

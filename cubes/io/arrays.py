@@ -58,7 +58,7 @@ def read_raw(path: Path, shape: Sequence[int] | None, dtype: str | None) -> Vari
         )
     try:
         kind = np.dtype(dtype if dtype[:1] in "<>" else dtype.lower())
-    except (TypeError, SyntaxError):
+    except TypeError, SyntaxError:
         kind = np.dtype(object)
     if kind.kind not in "uif":
         raise InputError(

@@ -109,7 +109,7 @@ class _Data:
     packed: bool
 
     @classmethod
-    def of(cls, keys: Header) -> "_Data":
+    def of(cls, keys: Header) -> _Data:
         kind, swapped = _whole(keys, "data_type"), _whole(keys, "byte_order", 0)
         interleave = keys.get("interleave", "bsq" if _whole(keys, "bands") == 1 else "").lower()
         for key, (given, choices) in {

@@ -27,7 +27,7 @@ Parts = dict[str, xr.Dataset]  # by the name of each file
 
 
 def save(
-    data: "xr.Dataset | xr.DataArray | ArrayLike", path: "Location", *, overwrite: bool = False
+    data: xr.Dataset | xr.DataArray | ArrayLike, path: Location, *, overwrite: bool = False
 ) -> list[str]:
     """Write a cube, a capture or a result in the format that the path's suffix names.
 

@@ -56,7 +56,7 @@ def identity(location: Location) -> Hashable:
     """What is equal for every spelling of one file, and for every link to it."""
     try:
         status = os.stat(typed(location))  # noqa: PTH116
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return resolved(location)
     return (status.st_dev, status.st_ino) if status.st_ino else resolved(location)
 

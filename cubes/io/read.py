@@ -203,11 +203,11 @@ def _fits(array: xr.DataArray, ndims: Collection[int]) -> bool:
 
 
 def open_cube(
-    path: "Location",
+    path: Location,
     *,
     variable: str | None = None,
     plane_axis: int | None = None,
-    wavelengths: "Wavelengths | None" = None,
+    wavelengths: Wavelengths | None = None,
     shape: Sequence[int] | None = None,
     dtype: str | None = None,
 ) -> xr.DataArray:

@@ -121,7 +121,7 @@ class SourceImage:
     photo: Photo | None
 
     @classmethod
-    def open(cls, source: Location, layout: Layout, most_values: int) -> "SourceImage":
+    def open(cls, source: Location, layout: Layout, most_values: int) -> SourceImage:
         variables = read_variables(source, layout)
         with about(source):
             stored = pick(variables, layout.variable, CUBE_NAMES, (3, 2))

@@ -141,7 +141,7 @@ def _record_of(dataset: xr.Dataset) -> dict[str, Any]:
     return {key: dataset.attrs[key] for key in ours if key in dataset.attrs}
 
 
-def _fitting(above: xr.Dataset, dataset: xr.Dataset) -> dict[Any, xr.Variable]:
+def _fitting(above: xr.Dataset, dataset: xr.Dataset) -> dict[Any, xr.Variable[Any, Any]]:
     coords = {k: c for k, c in above.coords.variables.items() if k not in dataset.variables}
     return {k: c for k, c in coords.items() if c.sizes.items() <= dataset.sizes.items()}
 

@@ -97,7 +97,7 @@ def _planes_first(pixels: NDArray[Any], axes: str) -> NDArray[Any]:
     return pixels.reshape(-1, *pixels.shape[-2:])
 
 
-def _channel_wavelengths(file: Any, picture: xr.DataArray) -> dict[str, xr.Variable]:
+def _channel_wavelengths(file: Any, picture: xr.DataArray) -> dict[str, xr.Variable[Any, Any]]:
     """Those of an OME-TIFF, if its planes are its channels."""
     if not file.is_ome or picture.ndim != 3:
         return {}

@@ -58,7 +58,7 @@ class _Blocks:
     seen: Tensor
     blur: float = 0
 
-    def some(self, which: Tensor | slice) -> "_Blocks":
+    def some(self, which: Tensor | slice) -> _Blocks:
         y, x, light, seen = (each[which] for each in (self.y, self.x, self.light, self.seen))
         return replace(self, y=y, x=x, light=light, seen=seen)
 

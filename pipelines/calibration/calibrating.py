@@ -63,13 +63,13 @@ class Calibration:
 
 
 def calibrate(
-    instrument: "InstrumentLike",
-    snapshots: "CaptureLike | Sequence[CaptureLike] | None" = None,
+    instrument: InstrumentLike,
+    snapshots: CaptureLike | Sequence[CaptureLike] | None = None,
     *,
-    dark: "ArrayLike | None" = None,
-    flat: "ArrayLike | None" = None,
-    lines: "Mapping[float, ArrayLike] | None" = None,
-    white: "ArrayLike | None" = None,
+    dark: ArrayLike | None = None,
+    flat: ArrayLike | None = None,
+    lines: Mapping[float, ArrayLike] | None = None,
+    white: ArrayLike | None = None,
 ) -> Calibration:
     """Correct an instrument by what was measured on it.
 

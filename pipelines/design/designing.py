@@ -25,8 +25,8 @@ _MOST_SIDE, _MOST_EXPOSURES = 1024, 200  # that are held in memory
 
 @usual_defaults()
 def design(
-    scenes: "Sequence[xr.DataArray | ArrayLike]",
-    instrument: "InstrumentLike",
+    scenes: Sequence[xr.DataArray | ArrayLike],
+    instrument: InstrumentLike,
     method: str = "gradient",
     *,
     open: float = 0.5,

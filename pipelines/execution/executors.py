@@ -11,16 +11,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import psutil
 import torch
 
 from snapcube.cubes.errors import MEMORY_MB, InputError, WorkError
 
-Item = TypeVar("Item")
-Work = Callable[[Item, Callable[[], None]], Any]  # takes an item, and what to call at each step
-Done = Callable[[Item, Any], None]  # takes an item, and its outcome
+type Work[Item] = Callable[[Item, Callable[[], None]], Any]  # an item, and a call for each step
+type Done[Item] = Callable[[Item, Any], None]  # takes an item, and its outcome
 
 _TASKS_A_WORKER = 64  # in one graph, so that memory does not grow with the batch
 _CONNECT_SECONDS = 10
@@ -62,7 +61,7 @@ class Running:
 
 
 class Executor(Protocol):
-    def run(self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
+    def run[Item](self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
         """Call ``done``, in this thread, with the outcome of ``work`` on each item."""
 
 
@@ -73,7 +72,7 @@ class Threads:
     workers: int
     cores: int  # for each worker
 
-    def run(self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
+    def run[Item](self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
         from dask.threaded import get
 
         stopping, items = threading.Event(), iter(items)
@@ -107,7 +106,7 @@ class Threads:
 class Cluster:
     client: Any
 
-    def run(self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
+    def run[Item](self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
         """``work`` is sent once. dask makes again what a dead worker had, and that too."""
         from distributed import KilledWorker, as_completed
 
@@ -205,7 +204,7 @@ def _connected(address: str) -> Any:
 def _active_client() -> Any:
     try:
         return sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 
@@ -223,12 +222,12 @@ def _use_cores(count: int) -> int:
     return before
 
 
-def same(value: Item) -> Item:
+def same[Item](value: Item) -> Item:
     """With ``functools.partial``, this holds a value in which dask does not look for tasks."""
     return value
 
 
-def _on_worker(item: Item, work: Work[Item]) -> Any:
+def _on_worker[Item](item: Item, work: Work[Item]) -> Any:
     before = _use_cores(1)  # each of a worker's threads stands for one core
     try:
         return work(item, lambda: None)

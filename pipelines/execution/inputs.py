@@ -67,7 +67,7 @@ class Reader:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def of_snapshots(cls, instrument: InstrumentLike | None, layout: Layout) -> "Reader":
+    def of_snapshots(cls, instrument: InstrumentLike | None, layout: Layout) -> Reader:
         if is_data_file(instrument) and not recorded_instrument(read_variables(str(instrument))):
             return cls(False, layout, None, paths.absolute(str(instrument)))
         return cls(False, layout, None if instrument is None else load_instrument(instrument))

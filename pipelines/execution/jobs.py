@@ -103,7 +103,9 @@ def shape_of(job: Job, spec: Field) -> tuple[int, ...]:
 
 
 def described(
-    job: Job, variables: Mapping[str, xr.Variable], coords: Mapping[str, xr.Variable]
+    job: Job,
+    variables: Mapping[str, xr.Variable[Any, Any]],
+    coords: Mapping[str, xr.Variable[Any, Any]],
 ) -> xr.Dataset:
     """These variables with the job's instrument, settings and version."""
     arrays, attrs = job.instrument.record()

@@ -13,7 +13,7 @@ import xarray as xr
 
 from snapcube.cubes.errors import MEMORY_MB
 from snapcube.cubes.labels import LABELS, Labels, label_coords
-from snapcube.pipelines.execution.executors import Done, Executor, Item, Work, local_threads, same
+from snapcube.pipelines.execution.executors import Done, Executor, Work, local_threads, same
 from snapcube.pipelines.execution.jobs import Job, Values, described, shape_of
 from snapcube.pipelines.execution.tiles import size_of
 from snapcube.sim.runtime import usual_defaults
@@ -88,7 +88,7 @@ class Arrays:
         tiles = range(len(self.job.tiling))
         return [(Task(0, n, self._source(data)), tiles) for n, data in enumerate(self.inputs)]
 
-    def run(self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
+    def run[Item](self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
         """Whole tiles share out the cores better than the steps of one do."""
         items = list(items)
         threads = local_threads(
@@ -141,7 +141,7 @@ class Arrays:
 class LazyArrays(Arrays):
     """A sink that builds dask arrays. As an executor, it runs nothing and only notes the tasks."""
 
-    def run(self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
+    def run[Item](self, work: Work[Item], items: Iterable[Item], done: Done[Item]) -> None:
         from dask.delayed import delayed
 
         later = delayed(lambda item: work(item, lambda: None))

@@ -56,7 +56,7 @@ class Ledger:
     _pending: dict[str, list[tuple[tuple[int, ...], object]]] = field(default_factory=dict)
 
     @classmethod
-    def create(cls, store: str, path: str, job: Job, first: Capture, *, batch: bool) -> "Ledger":
+    def create(cls, store: str, path: str, job: Job, first: Capture, *, batch: bool) -> Ledger:
         """A group with no captures yet, or if it is no batch with its one capture unfinished."""
         group = zarr.open_group(store, path=path, mode="a", use_consolidated=False)
         single_cube = not batch and "cube" in job.fields
@@ -100,7 +100,7 @@ class Ledger:
         return cls.open(store, path, job)
 
     @classmethod
-    def open(cls, store: str, path: str, job: Job) -> "Ledger":
+    def open(cls, store: str, path: str, job: Job) -> Ledger:
         group = zarr.open_group(store, path=path, mode="r+", use_consolidated=False)
         arrays: dict[str, Any] = {name: group[name] for name in _fields(job)}
         return cls(group, job, arrays["input"].ndim == 1, arrays)

@@ -56,7 +56,7 @@ class IterationMap:
     start: Tensor
 
     @classmethod
-    def at(cls, problem: Problem, cubes: dict[str, Tensor], states: list[Tensor]) -> "IterationMap":
+    def at(cls, problem: Problem, cubes: dict[str, Tensor], states: list[Tensor]) -> IterationMap:
         parts = cubes | {f"prior state {n + 1}": state for n, state in enumerate(states)}
         shapes = {name: part.shape for name, part in parts.items()}
         return cls(problem, shapes, _joined(list(parts.values())))

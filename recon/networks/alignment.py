@@ -21,9 +21,10 @@ _MARGIN = 8  # pixels of a frame's edge that are repeated around it
 _SHARPNESS = -0.75  # of the cubic, as in torch's bicubic sampling
 
 
-def adjacent(frames: int) -> Tensor:
+def adjacent(video: Tensor) -> Tensor:
     """``(frame, 2)``: the frames before and after each. At either end, time is mirrored."""
-    own, steps = torch.arange(frames)[:, None], torch.tensor([-1, 1])
+    frames, count = video.shape[1], partial(torch.arange, device=video.device)
+    own, steps = count(frames)[:, None], count(-1, 2, 2)
     beyond = (own + steps < 0) | (own + steps >= frames)
     return torch.where(beyond, own - steps, own + steps).clamp(0, frames - 1)
 
@@ -49,7 +50,7 @@ def differences(video: Tensor, shifts: Tensor) -> Tensor:
 
     The video is ``(video, frame, pixel of a 2 x 2 square, y / 2, x / 2)``, as is each neighbour.
     """
-    near, sides = adjacent(video.shape[1]).to(video.device), torch.arange(2, device=video.device)
+    near, sides = adjacent(video), torch.arange(2, device=video.device)
     others = torch.cat([near, near[near, sides]], 1)
     shifts = torch.cat([shifts, shifts + shifts[:, near, sides]], 2)
     if video.dtype == torch.float32 and suits_kernels(shifts, linear_in=video):
@@ -63,7 +64,7 @@ def differences(video: Tensor, shifts: Tensor) -> Tensor:
 def _refined(video: Tensor, shifts: Tensor) -> Tensor:
     """One damped Gauss-Newton step on the squared differences in a window around each cell."""
     own, side = video[:, :, None], video.shape[-1] // shifts.shape[-1]
-    other = _moved(video[:, adjacent(video.shape[1])], shifts, "bilinear")
+    other = _moved(video[:, adjacent(video)], shifts, "bilinear")
     both, misfit = _edged(other + own), other - own
     gx = (both[..., 1:-1, 2:] - both[..., 1:-1, :-2]) / 4
     gy = (both[..., 2:, 1:-1] - both[..., :-2, 1:-1]) / 4
@@ -85,8 +86,8 @@ def _moved(frames: Tensor, shifts: Tensor, mode: str) -> Tensor:
     """Each ``(..., y, x)`` frame, read at the shifts of its cells."""
     rows, columns = size = frames.shape[-2:]
     x, y = functional.interpolate(shifts.flatten(0, 2), size).unbind(1)
-    x = (x + torch.arange(columns).to(x) + 0.5) * (2 / columns) - 1
-    y = (y + torch.arange(rows).to(y)[:, None] + 0.5) * (2 / rows) - 1
+    x = (x + torch.arange(columns, device=x.device) + 0.5) * (2 / columns) - 1
+    y = (y + torch.arange(rows, device=y.device)[:, None] + 0.5) * (2 / rows) - 1
     flat = frames.reshape(-1, 1, rows, columns)
     moved = functional.grid_sample(flat, torch.stack([x, y], 3), mode, "border", False)
     return moved.view(frames.shape)

@@ -35,7 +35,7 @@ class FFDNet(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def untrained(cls) -> "FFDNet":
+    def untrained(cls) -> FFDNet:
         network = cls()
         start_layers(network)
         see_detail(network.model[0], 4, gain=6)
@@ -45,7 +45,7 @@ class FFDNet(nn.Module):
         return network
 
     @classmethod
-    def sized_for(cls, state: Weights) -> "FFDNet":
+    def sized_for(cls, state: Weights) -> FFDNet:
         depth = sum(name.endswith(".weight") for name in state)
         return cls(depth, len(state["model.0.weight"]), "predicts_correction" in state)
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 _ALLOWED = ContextVar("reduced precision", default=True)
 _CELL = 8  # pieces start on multiples of this, so that strided layers see the same grid
-Input = TypeVar("Input")
 _BOOKS = threading.Lock()
 _WAITING: dict[Hashable, list[tuple[Any, Future[Tensor]]]] = defaultdict(list)
 _TURNS: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
@@ -83,7 +82,7 @@ def in_pieces(
     return torch.cat([torch.cat(strip, -1) for strip in strips], -2)
 
 
-def together(
+def together[Input](
     run: Callable[[Sequence[Input]], Tensor], item: Input, network: Hashable, like: Tensor
 ) -> Tensor:
     """``run([item])[0]``. Calls that queue for one network, at one size, share the next run.

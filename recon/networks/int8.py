@@ -83,7 +83,7 @@ def _largest_weight() -> int:
     for largest in (127, 63):
         try:
             sums = _convolve(counts, 1.0, 0, _packed(weight, (0, 0), largest), None, (0, 0))
-        except (AttributeError, RuntimeError):
+        except AttributeError, RuntimeError:
             return 0
         if (sums / (255 * 64 * 9) - 1).abs().max() < 1e-4:
             return largest

@@ -5,21 +5,18 @@ is tied to a band count. What lies outside their span stays as the model-based e
 Between its stages come exact data steps.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from snapcube.recon.data import DataTerm
 from snapcube.recon.networks.execution import in_pieces, layer_type, reduced_precision
 from snapcube.recon.networks.layers import LEAK, bent, joined, see_detail, start_layers
+from snapcube.recon.networks.refinement import Refinement
 from snapcube.recon.networks.weights import Weights
-from snapcube.sim.operators.base import Operator
-from snapcube.sim.operators.subspace import cosines, expand
+from snapcube.sim.operators.linalg import Map
 from snapcube.sim.runtime import release_blocks
 
 SPECTRA = 8
@@ -28,43 +25,6 @@ _SIZES = torch.tensor([1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11]).float()  # of
 _WIDTHS = (48, 64, 96)  # channels at a half, a quarter and an eighth of the resolution
 _FACTS = 8
 _PIXELS_A_CALL, _REACH = 512 * 512, 48
-
-
-@dataclass(frozen=True)
-class Refinement:
-    """One capture, in the network's terms."""
-
-    basis: Tensor  # (band, SPECTRA), with zero columns where there are fewer bands
-    start: Tensor  # (SPECTRA, y, x): the estimate's coefficients
-    openness: Tensor  # (1, y, x): how much light each pixel passes, about zero on average
-    data_step: Callable[[Tensor], Tensor]  # from a change to them, to the correction it then needs
-    gains: Tensor  # (SPECTRA,): what brings each part of such a correction to about one
-    facts: Tensor
-
-    @classmethod
-    def of(cls, data: DataTerm[Operator], cube: Tensor, span: tuple[float, float]) -> "Refinement":
-        bands, sheared = len(cube), data.operator.nominal.is_sheared
-        waves = cosines(bands, SPECTRA).to(cube)
-        waves = waves if span[0] <= span[1] else waves.flip(0)
-        waves = functional.pad(waves, (0, SPECTRA - waves.shape[1]))
-        basis = waves * _SIZES.to(cube) * bands**0.5
-        operator, misfit = data.operator.in_basis(basis), data.residual(cube)
-        weigh = operator.gram_solver(data.seen, data.ridge((1e-3 + 8 * data.noise**2) * bands))
-
-        def data_step(change: Tensor) -> Tensor:
-            return operator.adjoint(weigh(misfit - operator.forward(change)))
-
-        visible = min(span) > 380 and max(span) < 760
-        limits = [(min(span) - 425) / 50, (max(span) - 675) / 50] if visible else [0, 0]
-        noise = min(data.noise, 0.2)
-        facts = [sheared, not sheared, visible, *limits, math.log(bands / 30)]
-        facts += [20 * noise, math.log(noise + 3e-3) + 4]
-        start = expand(waves.T, cube) / (_SIZES.to(cube)[:, None, None] * bands**0.5)
-        openness = operator.adjoint(data.seen)[:1]
-        openness = openness / (openness.mean() + 1e-12) - 1
-        gains = 30 / _SIZES.to(cube)
-        gains[1:] *= 0.5 if sheared else bands**0.5
-        return cls(basis, start, openness, data_step, gains, cube.new_tensor(facts))
 
 
 class _Block(nn.Sequential):
@@ -104,13 +64,15 @@ class _Stage(nn.Module):
 
 
 class SpectralNetwork(nn.Module):
+    spectra, is_general = 8, False
+
     def __init__(self, stages: int = 5) -> None:
         super().__init__()
         self.stages = nn.ModuleList(_Stage() for _ in range(stages))
         self.gate = nn.Sequential(nn.Conv2d(_WIDTHS[0], 4, 1))  # the last data step's share
 
     @classmethod
-    def untrained(cls) -> "SpectralNetwork":
+    def untrained(cls) -> SpectralNetwork:
         network = cls()
         start_layers(network)
         for stage in network.stages:
@@ -120,19 +82,21 @@ class SpectralNetwork(nn.Module):
         return network
 
     @classmethod
-    def sized_for(cls, state: Weights) -> "SpectralNetwork":
+    def sized_for(cls, state: Weights) -> SpectralNetwork:
         return cls(sum(name.endswith(".facts.bias") for name in state) or 1)
 
-    def forward(self, captures: Sequence[Refinement]) -> Tensor:
+    def forward(self, captures: Sequence[Refinement[Map]]) -> Tensor:
         """The change to each capture's coefficients, ``(capture, SPECTRA, y, x)``."""
-        start = torch.stack([capture.start for capture in captures])
-        facts = torch.stack([capture.facts for capture in captures])
-        openness = torch.stack([capture.openness for capture in captures])
-        gains = torch.stack([capture.gains for capture in captures])[..., None, None]
+        start, facts, openness, gains = (
+            torch.cat([getattr(c, n) for c in captures])
+            for n in ("start", "facts", "openness", "gains")
+        )
+        gains, facts = gains[..., None, None], facts[:, :8]
         rows, columns = start.shape[-2:]
 
         def data_step(change: Tensor) -> Tensor:
-            return torch.stack([c.data_step(x) for c, x in zip(captures, change, strict=True)])
+            parts = (start + change).chunk(len(captures))
+            return torch.cat([c.data_step(x) for c, x in zip(captures, parts, strict=True)])
 
         # The start fits the data, so the first stage is shown what smoothing it would upset.
         blur = _box(start[:, :1]) - start[:, :1]

@@ -92,7 +92,7 @@ class VideoNetwork(nn.Module):
         self.stages = nn.ModuleList(map(_Stage, aligned))
 
     @classmethod
-    def untrained(cls, stages: int = STAGES) -> "VideoNetwork":
+    def untrained(cls, stages: int = STAGES) -> VideoNetwork:
         network = cls([index >= _FIRST_ALIGNED for index in range(stages)])
         start_layers(network)
         for stage in network.stages:
@@ -100,12 +100,12 @@ class VideoNetwork(nn.Module):
         return network
 
     @classmethod
-    def sized_for(cls, state: Weights) -> "VideoNetwork":
+    def sized_for(cls, state: Weights) -> VideoNetwork:
         stages = sum(name.endswith(".noise") for name in state) or 1
         return cls([state[f"stages.{n}.enter.weight"].shape[1] > _INPUTS for n in range(stages)])
 
     @torch.no_grad()
-    def grown(self, stages: int) -> "VideoNetwork":
+    def grown(self, stages: int) -> VideoNetwork:
         """A network of so many stages, aligned, in which this one's middle stages are repeated."""
         network, old = self.untrained(stages), len(self.stages)
         middle = (1 + index * max(old - 2, 0) // (stages - 2) for index in range(stages - 2))

@@ -1,10 +1,11 @@
-"""Read and write weights files. Neither format that is read can run code."""
+"""Read and write weights files. No format that is read can run code."""
 
 import hashlib
+import io
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import torch
 from safetensors.torch import load, save
@@ -13,10 +14,10 @@ from torch import Tensor, nn
 from snapcube.cubes.errors import InputError, about, reading, size_text
 from snapcube.cubes.io.paths import note_read
 from snapcube.cubes.io.write import staged
+from snapcube.recon.networks.early_format import early_tensors, is_early
 
 BUNDLED = Path(__file__).parents[1] / "weights"
 
-AnyNetwork = TypeVar("AnyNetwork", bound=nn.Module)
 Weights = Mapping[str, Tensor]
 
 
@@ -24,7 +25,9 @@ def bundled(model: str) -> Path:
     return BUNDLED / f"{model}.safetensors"
 
 
-def load_network(build: Callable[[Weights], AnyNetwork], path: Path) -> AnyNetwork:
+def load_network[AnyNetwork: nn.Module](
+    build: Callable[[Weights], AnyNetwork], path: Path
+) -> AnyNetwork:
     """A new network with the file's weights. ``build`` makes one of the size that they imply."""
     state = _read(path)
     with about(path):
@@ -44,7 +47,9 @@ def load_network(build: Callable[[Weights], AnyNetwork], path: Path) -> AnyNetwo
     return network
 
 
-def trained(build: Callable[[Weights], AnyNetwork], path: Path, device: torch.device) -> AnyNetwork:
+def trained[AnyNetwork: nn.Module](
+    build: Callable[[Weights], AnyNetwork], path: Path, device: torch.device
+) -> AnyNetwork:
     """The network ready for inference. It is shared, and read again only if its file changes."""
     note_read(path)
     network: AnyNetwork = _frozen(build, path, device, _stamp(path))  # type: ignore[assignment]
@@ -55,11 +60,11 @@ def file_digest(path: Path) -> str:
     return _digest(path, _stamp(path))
 
 
-def on_device(network: AnyNetwork, device: torch.device) -> AnyNetwork:
+def on_device[AnyNetwork: nn.Module](network: AnyNetwork, device: torch.device) -> AnyNetwork:
     """Convolutions are fastest with their channels last in memory."""
     for layer in network.to(device).modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     return network
 
 
@@ -93,10 +98,13 @@ def _read(path: Path) -> Weights:
         raise InputError(f"{path}: no such weights file. Check the path.")
     note_read(path)
     with reading(path, "a weights file of plain tensors"):
+        content = path.read_bytes()
         if path.suffix.lower() == ".safetensors":
-            state = load(path.read_bytes())
+            state: Any = load(content)
+        elif is_early(content):
+            state = early_tensors(io.BytesIO(content))
         else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         tensors = isinstance(state, dict) and all(torch.is_tensor(v) for v in state.values())
         if not state or not tensors:
             raise InputError("is not a table of named tensors. Save the network's state_dict().")

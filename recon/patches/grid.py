@@ -32,7 +32,7 @@ class PatchGrid:
     side: int
 
     @classmethod
-    def over(cls, cube: Tensor, side: int, joint: bool) -> "PatchGrid":
+    def over(cls, cube: Tensor, side: int, joint: bool) -> PatchGrid:
         """A ``joint`` patch spans all planes. A picture smaller than ``side`` has smaller ones."""
         planes, rows, columns = cube.shape
         return cls(

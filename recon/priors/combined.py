@@ -181,4 +181,4 @@ def nearest_means(gram: Array, count: int) -> Array:
         values, vectors = np.linalg.eigh(gram * np.outer(signs, signs) / gram.trace())
         rows = np.vstack([(vectors * np.sqrt(values.clip(1e-12))).T, 1e3 * first, 1e3 * ~first])
         weights = nnls(rows, np.r_[np.zeros(len(gram)), 1e3, 1e3])[0]
-    return weights / np.where(first, weights[first].sum(), weights[~first].sum())  # type: ignore[no-any-return]
+    return weights / np.where(first, weights[first].sum(), weights[~first].sum())

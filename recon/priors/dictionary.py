@@ -159,13 +159,14 @@ class _Signals:
     def stretched(self, rows: Array) -> Array:
         """The rows under the square root of the colour metric, which scales each channel's mean."""
         pixels = rows.reshape(len(rows), -1, self.grid.channels)
-        return (pixels + self.stretch * pixels.mean(1, keepdims=True)).reshape(rows.shape)  # type: ignore[no-any-return]
+        return (pixels + self.stretch * pixels.mean(1, keepdims=True)).reshape(rows.shape)
 
     def centre(self, patches: Array, members: Array) -> tuple[Array, Any, Array, Any]:
         """Take out the means. With them come weights of at most one, the sigma that a weight of
         one stands for, and how many values are known."""
         size, weights = self.grid.size, None
         values = patches[:, 0, :size]
+        known: Any
         if self.noise is None:
             sigmas, known = np.full(len(values), self.level, np.float32), np.float32(size)
             means = values.sum(1, keepdims=True) / known

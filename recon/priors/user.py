@@ -36,12 +36,12 @@ class Declared:
 
 
 def declare(
-    prior: "Prior",
+    prior: Prior,
     *,
     lipschitz: float | None = None,
     residual_lipschitz: float | None = None,
     firmly_nonexpansive: bool = False,
-) -> "Prior":
+) -> Prior:
     r"""Attach bounds that you have proved to your own prior D, for ``check`` to use.
 
     They must hold for every input and sigma. Attributes of these names on the prior itself do the

@@ -1,7 +1,7 @@
 """Estimate a picture's noise, and remove it by one call of a prior."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from snapcube.recon.priors.user import UserPrior
 from snapcube.recon.solvers import Prior
 from snapcube.sim.runtime import find_device, usual_defaults
 
-Image = TypeVar("Image", np.ndarray, torch.Tensor, xr.DataArray)
 PriorLike = str | dict[str, Any] | list[Any]
 
 _USUAL_PEAKS = (1, 255, 65_535)
@@ -31,11 +30,11 @@ class _Choice(Settings):
 
 
 @usual_defaults()
-def denoise(
+def denoise[Image: (np.ndarray, torch.Tensor, xr.DataArray)](
     image: Image,
-    prior: "PriorLike | Prior" = "ffdnet",
+    prior: PriorLike | Prior = "ffdnet",
     *,
-    sigma: "float | ArrayLike | None" = None,
+    sigma: float | ArrayLike | None = None,
     weights: str | Path | None = None,
     device: str | torch.device | None = None,
 ) -> Image:
@@ -109,7 +108,7 @@ def as_tensor(values: object) -> Tensor:
     return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32))
 
 
-def like(image: Image, values: Tensor) -> Image:
+def like[Image: (np.ndarray, torch.Tensor, xr.DataArray)](image: Image, values: Tensor) -> Image:
     if isinstance(image, Tensor):
         return values
     return image.copy(data=values.numpy()) if isinstance(image, xr.DataArray) else values.numpy()

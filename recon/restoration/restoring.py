@@ -20,7 +20,7 @@ from snapcube.recon.priors.combined import Across
 from snapcube.recon.priors.spec import PriorSpec
 from snapcube.recon.priors.user import UserPrior
 from snapcube.recon.restoration import denoising, tasks
-from snapcube.recon.restoration.denoising import Image, PriorLike
+from snapcube.recon.restoration.denoising import PriorLike
 from snapcube.recon.solvers import Prior
 from snapcube.recon.sparse.learned import SCALES
 from snapcube.sim.operators.bayer import bayer_sites
@@ -41,15 +41,15 @@ TASKS = {
 
 
 @usual_defaults()
-def restore(
+def restore[Image: (np.ndarray, Tensor, xr.DataArray)](
     image: Image,
     task: str = "denoise",
     *,
-    prior: "PriorLike | Prior" = "ffdnet",
-    sigma: "float | ArrayLike | None" = None,
-    mask: "ArrayLike | None" = None,
+    prior: PriorLike | Prior = "ffdnet",
+    sigma: float | ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     pattern: str | None = None,
-    psf: "float | ArrayLike | None" = None,
+    psf: float | ArrayLike | None = None,
     scale: int | None = None,
     impulses: bool | None = None,
     steps: int | None = None,
@@ -164,7 +164,7 @@ class _Layout:
     coloured: bool  # whether the task makes colour of a grey input
 
     @classmethod
-    def of(cls, image: Any, task: str, scale: int) -> "_Layout":
+    def of(cls, image: Any, task: str, scale: int) -> _Layout:
         shape = tuple(np.shape(image))
         if len(shape) not in (2, 3) or not all(shape):
             raise InputError(f"a picture is a 2-D or 3-D array, but this is {size_text(shape)}.")
@@ -177,7 +177,7 @@ class _Layout:
     def planes(self, values: object) -> Tensor:
         return denoising.planes_of(values, self.plane_axis)
 
-    def like(self, image: Image, cube: Tensor) -> Image:
+    def like[Image: (np.ndarray, Tensor, xr.DataArray)](self, image: Image, cube: Tensor) -> Image:
         flat = np.ndim(image) == 2 and not self.coloured
         values = cube[0] if flat else cube.movedim(0, self.plane_axis)
         if isinstance(image, Tensor):

@@ -19,11 +19,11 @@ MOST_ATOMS = 2**14  # their Gram matrix then takes 1 GiB
 
 @usual_defaults()
 def omp(
-    atoms: "ArrayLike",
-    signals: "ArrayLike",
+    atoms: ArrayLike,
+    signals: ArrayLike,
     sparsity: int | None = None,
     error: float = 0.0,
-    weights: "ArrayLike | None" = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     """Write each signal as a sum of a few atoms, by orthogonal matching pursuit.
 
@@ -82,13 +82,13 @@ def omp(
 
 @usual_defaults()
 def ksvd(
-    signals: "ArrayLike",
+    signals: ArrayLike,
     atoms: int,
     sparsity: int,
     rounds: int = 50,
     seed: int = 0,
-    start: "ArrayLike | None" = None,
-) -> "Array":
+    start: ArrayLike | None = None,
+) -> Array:
     r"""Learn a dictionary D, a few of whose atoms make each signal.
 
     K-SVD lowers :math:`\|Y - AD\|^2` in rounds. It finds sparse codes A by ``omp``, and then refits

@@ -24,7 +24,7 @@ class Dictionary(nn.Module):
         ).requires_grad_(False)
 
     @classmethod
-    def sized_for(cls, state: Weights) -> "Dictionary":
+    def sized_for(cls, state: Weights) -> Dictionary:
         atoms, side, _, channels = state["levels.0"].shape
         return cls(atoms, side, channels, len(state))
 

@@ -1,10 +1,11 @@
 """Random masks, and the flaws of real rigs, so that one network serves every instrument."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,6 +16,10 @@ from snapcube.sim.operators.coded_sum import CodedSum
 
 def normal(rng: np.random.Generator, *shape: int) -> Tensor:
     return torch.from_numpy(rng.standard_normal(shape, np.float32))
+
+
+def one_of[Item](rng: np.random.Generator, items: Sequence[Item]) -> Item:
+    return items[int(rng.integers(len(items)))]
 
 
 def log_uniform(rng: np.random.Generator, least: float, most: float) -> float:
@@ -42,8 +47,9 @@ def flawed_capture(
     cube: Tensor,
     rough: bool,
     flaw: Callable[[np.random.Generator, Tensor], Tensor] | None = None,
+    blur_px: tuple[float, float] | None = None,
 ) -> DataTerm[CodedSum]:
-    """A snapshot of ``cube``. A rough one has noise, a misplaced mask and any other ``flaw``."""
+    """A snapshot of ``cube``. A rough one has noise, a misplaced mask, and any ``flaw`` or blur."""
     light = operator.forward(cube)
     snapshot, seen, unit = light, torch.ones_like(light), float(operator.gram.mean().sqrt())
     if rough:
@@ -53,7 +59,10 @@ def flawed_capture(
         shot = rng.uniform(0.6, 1)
         spread = (shot * light.abs() / (light.abs().mean() + 1e-6) + 1 - shot).sqrt()
         spread = spread * unit * log_uniform(rng, 0.01, 0.1) * (0.3 + float(cube.mean())) ** 0.5
-        snapshot = replace(operator, masks=masks).forward(cube) + spread * normal(rng, *light.shape)
+        snapshot = replace(operator, masks=masks).forward(cube)
+        if blur_px:
+            snapshot = torch.from_numpy(gaussian_filter(snapshot.numpy(), blur_px))
+        snapshot = snapshot + spread * normal(rng, *light.shape)
     if rng.random() < 0.25:
         seen = torch.from_numpy(rng.random(light.shape) > log_uniform(rng, 1e-3, 0.1)).float()
         if rng.random() < 0.2:
@@ -63,17 +72,17 @@ def flawed_capture(
 
 def rig_window(
     rng: np.random.Generator, rig: Instrument, size: tuple[int, int]
-) -> tuple[tuple[slice, slice], CodedSum]:
-    """A random window of one of the rig's shots: its detector pixels, and its nominal operator."""
-    camera = rig.camera.shots[int(rng.integers(rig.spec.shots))]
+) -> tuple[tuple[slice, slice], list[CodedSum]]:
+    """A random window of the rig: its detector pixels, and the nominal operator of each shot."""
+    camera = rig.camera
     top, left = (
         int(rng.integers(max(length - side, 0) + 1))
         for length, side in zip(camera.scene_shape, size, strict=True)
     )
-    bottom, right = map(min, (top + size[0], left + size[1]), camera.scene_shape)
-    operator = camera.nominal.cropped(slice(top, bottom), slice(left, right))
-    rows, columns = operator.snapshot_shape
-    return (slice(top, top + rows), slice(left, left + columns)), operator
+    bottom, right = map(min, (top + size[0], left + size[1]), camera.scene_shape, strict=True)
+    shots = [shot.nominal.cropped(slice(top, bottom), slice(left, right)) for shot in camera.shots]
+    rows, columns = shots[0].snapshot_shape
+    return (slice(top, top + rows), slice(left, left + columns)), shots
 
 
 def rig_capture(

@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from snapcube.cubes.errors import InputError, WorkError, reading
 from snapcube.cubes.io.write import staged
-from snapcube.recon.networks.execution import reduced_precision
 from snapcube.recon.training.models import Objective, Trainable, TrainingData
+from snapcube.recon.training.optimisers import optimisers
 
 CHECKPOINT_SECONDS = 60
 _VALIDATIONS, _MOST_VALIDATION_BATCHES = 10, 48
 _MOST_SKIPPED = 5  # steps in a row whose gradient is not finite
-_MOST_BATCHES, _MEMORY_SHARE = 64, 0.5  # on a GPU
-_LEAST_CHANNELS = 16  # a layer with fewer is an input or an output, and suits Adam better
+_MOST_BATCHES, _MEMORY_SHARE = 16, 0.5  # on a GPU, which that many keep busy
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def batches_that_fit(taken_bytes: int, free_bytes: int) -> int:
 
 
 def _batches(trainable: Trainable, model: nn.Module, source: TrainingData) -> int:
-    """On a GPU, as many of the usual batches as fill its memory."""
+    """On a GPU, as many of the usual batches as keep it busy and fit its memory."""
     if source.device.type != "cuda" or not trainable.network:
         return 1
     torch.cuda.reset_peak_memory_stats(source.device)
@@ -150,45 +149,3 @@ def _resume(
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
         return History(**saved["history"])
-
-
-def optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
-    """Optimisers that cover every parameter between them, and take the same learning rate."""
-    hidden: list[Tensor] = []
-    others: list[Tensor] = []
-    layers = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.ConvTranspose2d))
-    kernels = {id(layer.weight) for layer in layers}
-    for weight in network.parameters():
-        wide = id(weight) in kernels and min(weight.shape[:2]) >= _LEAST_CHANNELS
-        (hidden if wide else others).append(weight)
-    return [Muon([{"params": hidden}], {"lr": 0.0}), torch.optim.Adam(others, betas=(0.9, 0.99))]
-
-
-class Muon(torch.optim.Optimizer):
-    """Nesterov momentum with all its singular values set to about one (Jordan et al. 2024).
-
-    torch's own takes no convolution kernels, and is newer than the oldest torch we support.
-    """
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 0.05)
-                update = _orthogonalised(weight.grad.lerp(momentum, 0.95).flatten(1))
-                size = 0.2 * max(update.shape) ** 0.5  # which matches the size of Adam's steps
-                weight.mul_(1 - 0.04 * group["lr"])
-                weight.sub_(update.view(weight.shape), alpha=group["lr"] * size)
-
-
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T.contiguous()
-    x: Tensor = matrix / (matrix.norm() + 1e-12)
-    with reduced_precision(x.device):
-        for _ in range(5):  # Newton-Schulz steps, with the authors' coefficients
-            gram = x @ x.T
-            cubic = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-            x = torch.addmm(x, cubic, x, beta=3.4445)
-    return x.float()

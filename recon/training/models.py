@@ -42,6 +42,11 @@ class TrainingData:
     batches: int = 1  # of the usual size, in one step
     validating: bool = False
 
+    @property
+    def workers(self) -> int:
+        """The processes that make batches. One core cannot feed a GPU, and a CPU needs no help."""
+        return torch.get_num_threads() - 1 if self.batches > 1 and not self.validating else 0
+
     def rng(self, *numbers: int) -> np.random.Generator:
         """Each step seeds its own batch, so a resumed run equals an unbroken one."""
         return np.random.default_rng([self.seed, *numbers])
@@ -70,9 +75,12 @@ def log_error(estimate: Tensor, truth: Tensor, floor: float = 1e-4) -> tuple[Ten
 
     The floor keeps blank patches, whose PSNR has no limit, from taking over.
     """
-    error = (estimate - truth).square().flatten(1).mean(1)
-    loss = (error + floor).log().mean()
-    return loss, float(-10 * (error.detach() + 1e-6).log10().mean())
+    return log_of((estimate - truth).square().flatten(1).mean(1), floor)
+
+
+def log_of(errors: Tensor, floor: float = 1e-4) -> tuple[Tensor, float]:
+    """``log_error``, from each example's mean square error."""
+    return (errors + floor).log().mean(), float(-10 * (errors.detach() + 1e-6).log10().mean())
 
 
 def trainable_for(model: str, options: Mapping[str, object]) -> Trainable:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from snapcube.recon.training.captures import log_uniform, normal
+from snapcube.recon.training.captures import log_uniform, normal, one_of
 
 Rng = np.random.Generator
 
@@ -19,7 +19,7 @@ def moving_layers(rng: Rng, texture: Callable[[int], Tensor], frames: int, side:
     """
     speed = 0.0 if rng.random() < 0.3 else log_uniform(rng, 0.1, 4)
     scene = _moving(rng, texture(2 * side), frames, speed)[:, 0]
-    for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
+    for _ in range(one_of(rng, [0, 1, 1, 2, 2, 3])):
         cover = _blobs(rng, 2 * side, rng.uniform(7, 28), rng.uniform(0.2, 1))
         layer = torch.cat([texture(2 * side), cover[None]])
         layer = _moving(rng, layer, frames, log_uniform(rng, 0.3, 6))
@@ -38,7 +38,7 @@ def with_events(rng: Rng, scene: Tensor) -> Tensor:
         scene = torch.full_like(scene, rng.random() ** 3 * 0.3 if dark else rng.uniform(0.5, 1))
     elif dark:
         scene = scene * log_uniform(rng, 0.1, 1)
-    for _ in range(rng.choice([1, 1, 1, 2])):
+    for _ in range(one_of(rng, [1, 1, 1, 2])):
         event = _EVENTS[rng.integers(len(_EVENTS))](rng, frames, side) * rng.uniform(0.4, 1.1)
         scene = scene + event if dark else scene * (1 - event.clamp(max=1))
     return scene
@@ -79,7 +79,7 @@ def _time_course(rng: Rng, frames: int) -> Tensor:
     time = torch.arange(frames) - float(rng.integers(frames))
     courses = [
         (time >= 0) * torch.exp(-time.abs() / log_uniform(rng, 0.1, 3)),
-        (time * rng.choice([-1, 1]) >= 0).float(),
+        (time * one_of(rng, [-1, 1]) >= 0).float(),
         0.5 + 0.5 * torch.cos(time * rng.uniform(0.5, np.pi)),
         torch.from_numpy(rng.random(frames) < rng.uniform(0.2, 0.7)).float(),
     ]
@@ -89,7 +89,7 @@ def _time_course(rng: Rng, frames: int) -> Tensor:
 def _relit(rng: Rng, scene: Tensor) -> Tensor:
     """The scene under a flash or a flickering lamp, which may light it unevenly."""
     frames, side, _ = scene.shape
-    lamp = (1 + rng.choice([0, 0.4]) * _field(rng, side, side)).clamp(0, 1)
+    lamp = (1 + one_of(rng, [0, 0.4]) * _field(rng, side, side)).clamp(0, 1)
     ambient = log_uniform(rng, 0.03, 0.8)
     return scene.mul(ambient + (1 - ambient) * lamp * _time_course(rng, frames))
 
@@ -103,13 +103,23 @@ def _lights(rng: Rng, frames: int, side: int) -> Tensor:
     return torch.stack(groups).sum(0)
 
 
+def _sparks(rng: Rng, frames: int, side: int) -> Tensor:
+    """A few small patches, each lit for one frame or a little longer."""
+    video = torch.zeros(frames, side, side)
+    for _ in range(rng.integers(1, 4)):
+        first, top, left = rng.integers((frames, side - 4, side - 4))
+        rows, columns = (round(log_uniform(rng, 1.5, 10)) for _ in range(2))
+        video[first : first + one_of(rng, [1, 1, 2]), top : top + rows, left : left + columns] = 1
+    return video * log_uniform(rng, 1, 300)
+
+
 def _particles(rng: Rng, frames: int, side: int) -> Tensor:
     """Specks that share a drift, scatter, and may accelerate."""
     count = int(side**2 * log_uniform(rng, 3e-4, 1.5e-2)) + 1
     time = (torch.arange(frames) - (frames - 1) / 2).view(-1, 1, 1)
     velocity = normal(rng, 2) * rng.uniform(0, 2) + normal(rng, count, 2) * log_uniform(rng, 0.2, 4)
     places = torch.from_numpy(rng.uniform(-0.1, 1.1, (count, 2))).float() * side + velocity * time
-    places = places + normal(rng, count, 2) * time**2 * rng.choice([0, 0.1])
+    places = places + normal(rng, count, 2) * time**2 * one_of(rng, [0, 0.1])
     radius = log_uniform(rng, 0.5, 2.5) * (normal(rng, count, 1, 1) * 0.3 * rng.random()).exp()
     profiles = torch.exp(-0.5 * ((torch.arange(side) - places[..., None]) / radius).square())
     heights = 1 - torch.from_numpy(rng.random((count, 1))).float() * rng.random()
@@ -143,7 +153,7 @@ def _front(rng: Rng, frames: int, side: int) -> Tensor:
     along, across = _turned_axes(rng, side)
     source = side * rng.random() ** 3 * 4
     radius = torch.hypot(along + source, across + rng.uniform(-0.3, 0.3) * side)
-    radius = radius + _field(rng, side, 20) * rng.choice([0, 0, 2])
+    radius = radius + _field(rng, side, 20) * one_of(rng, [0, 0, 2])
     time = torch.arange(frames).view(-1, 1, 1) - rng.uniform(0, frames - 1)
     ahead = radius - source - rng.uniform(0, 0.5) * side - time * log_uniform(rng, 1, 14)
     width = log_uniform(rng, 0.5, 3)
@@ -151,4 +161,4 @@ def _front(rng: Rng, frames: int, side: int) -> Tensor:
     return torch.exp(-0.5 * (ahead / torch.where(ahead > 0, width, wake)).square())
 
 
-_EVENTS = (_lights, _particles, _strings, _front)
+_EVENTS = (*(_lights, _particles, _strings, _front) * 2, _sparks)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from snapcube.cubes.errors import InputError
+from snapcube.recon.training.captures import one_of
 from snapcube.recon.training.scenes import Scene, grey, patch
 
 MOST_SIGMA = 100 / 255
@@ -21,7 +22,7 @@ class Pictures:
     pictures: list[tuple[Scene, int | None]]  # with the plane, or None for the whole scene
 
     @classmethod
-    def of(cls, scenes: Sequence[Scene], channels: int = 1) -> "Pictures":
+    def of(cls, scenes: Sequence[Scene], channels: int = 1) -> Pictures:
         if channels == 1:
             counts = ((scene, 1 if len(scene) == 3 else len(scene)) for scene in scenes)
             return cls([(scene, plane) for scene, count in counts for plane in range(count)])
@@ -34,7 +35,7 @@ class Pictures:
         for index in rng.integers(len(self.pictures), size=count):
             scene, plane = self.pictures[index]
             values = scene.values if plane is None or len(scene) == 3 else scene.values[plane, None]
-            crop = patch(values, side, side, rng, rng.choice([1, 1, 1.3]))
+            crop = patch(values, side, side, rng, one_of(rng, [1, 1, 1.3]))
             crops.append(crop if plane is None else grey(crop))
         return torch.stack(crops)
 

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from snapcube.cubes.io.read import open_cube, pick, read_variables
 from snapcube.cubes.io.stores import is_store
 
 KEPT_BYTES = 2 * 2**30  # of the scenes that were used last
+_STILLS_APART = 16  # frames
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -30,7 +32,11 @@ class _Kept:
         self.scenes: OrderedDict[Scene, Tensor] = OrderedDict()
         self.bytes, self.lock = 0, threading.Lock()
 
-    def get(self, scene: "Scene") -> Tensor:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Another process starts with none."""
+        return _Kept, ()
+
+    def get(self, scene: Scene) -> Tensor:
         with self.lock:
             if scene not in self.scenes:
                 self.scenes[scene] = _read(scene)
@@ -41,6 +47,13 @@ class _Kept:
             return self.scenes[scene]
 
 
+class Library(NamedTuple):
+    """A table of measured spectra."""
+
+    wavelengths: Tensor
+    spectra: Tensor  # (spectrum, wavelength)
+
+
 @dataclass(frozen=True)
 class Scene:
     """Some ``planes`` of a file, or of a folder of pictures. Its length counts them."""
@@ -48,6 +61,7 @@ class Scene:
     path: Path
     planes: range
     _kept: _Kept
+    frame: int | None = None  # of a colour movie, whose channels are then the planes
 
     def __len__(self) -> int:
         return len(self.planes)
@@ -57,11 +71,38 @@ class Scene:
         """``(plane, y, x)`` with its brightest value at one. A folder's colour frames turn grey."""
         return self._kept.get(self)
 
-    def runs(self, most: int) -> list["Scene"]:
+    def runs(self, most: int) -> list[Scene]:
         """Even parts of a video that are short enough to read at once."""
         count = -(-len(self) // most)
         edges = [len(self) * part // count for part in range(count + 1)]
         return [replace(self, planes=self.planes[edges[n] : edges[n + 1]]) for n in range(count)]
+
+    def stills(self) -> list[Scene]:
+        """A few frames of a colour clip, as pictures. Other scenes have none."""
+        frames, still = self.planes[::_STILLS_APART], replace(self, planes=range(3))
+        if not _is_stack(self.path):
+            colour = "colour" in read_variables(self.path)
+            return [replace(still, frame=frame) for frame in frames if colour]
+        files = pictures_in(self.path)
+        return [replace(still, path=files[n]) for n in frames if len(_values(files[0])) == 3]
+
+    def wavelengths(self) -> Tensor | None:
+        """Those that its file states."""
+        stated = None if _is_stack(self.path) else open_cube(self.path).coords.get("wavelength")
+        return None if stated is None else torch.tensor(stated.values, dtype=torch.float32)
+
+    def library(self) -> Library | None:
+        """What a file holds that has ``wavelengths`` and ``spectra``, one to a row."""
+        variables = {} if _is_stack(self.path) else read_variables(self.path)
+        if not set(Library._fields) <= variables.keys():
+            return None
+        nm, spectra = (torch.tensor(np.array(variables[k], np.float32)) for k in Library._fields)
+        if spectra.shape[1:] != (nm.numel(),) or not (spectra.sum() + nm.sum()).isfinite():
+            raise InputError(
+                f"{self.path}: 'spectra' needs a finite value for each of its {nm.numel()} "
+                "wavelengths. Give one spectrum to a row."
+            )
+        return Library(nm.flatten(), spectra)
 
 
 def list_scenes(folders: Sequence[Path]) -> list[Scene]:
@@ -96,6 +137,9 @@ def _read(scene: Scene) -> Tensor:
         if len({plane.shape for plane in planes}) > 1:
             raise InputError(f"{path}: its pictures differ in size. Move out the odd ones.")
         values = torch.cat(planes)
+    elif scene.frame is not None:
+        frame = np.array(read_variables(path)["colour"][scene.frame], np.float32)
+        values = torch.from_numpy(frame).permute(2, 0, 1)
     else:
         values = _values(path, span)
     if not values.isfinite().all():

@@ -1,6 +1,5 @@
 """Teach the video network, on clips, on moving layers cut from stills, and on drawn events."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import numpy as np
@@ -15,6 +14,7 @@ from snapcube.recon.training import captures
 from snapcube.recon.training.models import Objective, Trainable, TrainingData, log_error
 from snapcube.recon.training.motion import moving_layers, with_events
 from snapcube.recon.training.scenes import grey, patch
+from snapcube.recon.training.supply import Supply
 from snapcube.sim.geometry import Geometry
 from snapcube.sim.operators.coded_sum import CodedSum
 
@@ -53,39 +53,37 @@ class Options(Settings):
 
 
 def _objective(source: TrainingData) -> Objective:
-    rig, scenes = source.instrument, [r for s in source.scenes for r in s.runs(_LONGEST_RUN)]
-    clips = [scene for scene in scenes if len(scene) >= min(FRAME_COUNTS)]
-    clip_share = 1 if source.validating else min(_MOST_CLIP_SHARE, 0.12 + 0.04 * len(clips))
+    supply = Supply(_Batches(source), source.workers)
 
-    def texture(rng: Rng, side: int) -> Tensor:
-        values = scenes[rng.integers(len(scenes))].values
-        picture = values if len(values) == 3 else values[rng.integers(len(values)), None]
-        return grey(patch(picture, side, side, rng, rng.uniform(1, 2)))
+    def objective(network: VideoNetwork, step: int) -> tuple[Tensor, float]:
+        truth, data = supply(step)
+        return log_error(network(data.to(source.device)), truth.to(source.device))
 
-    def video(rng: Rng, frames: int) -> Tensor:
-        long = [clip for clip in clips if len(clip) >= frames]
-        if long and rng.random() < clip_share:
-            clip = long[rng.integers(len(long))].values
-            stride = 2 if len(clip) >= 2 * frames and rng.random() < 0.25 else 1
-            clip = clip[rng.integers(len(clip) - stride * (frames - 1)) :: stride][:frames]
-            scene = patch(clip, SIDE, SIDE, rng, captures.log_uniform(rng, 1.1, 3.5))
-            scene = scene.flip(0) if rng.random() < 0.5 else scene
-        else:
-            scene = moving_layers(rng, lambda side: texture(rng, side), frames, SIDE)
-        scene = scene.clamp(0, 1) ** captures.log_uniform(rng, 0.7, 1.5) * rng.uniform(0.6, 1.1)
-        if not source.validating and rng.random() < _EVENT_SHARE:
-            scene = with_events(rng, scene)
-            # A capture is scaled by its time average, which a brief or moving light far exceeds.
-            scale = float(scene.mean(0).max()) + 1e-3
-            scene = scene / scale ** rng.random() if scale < 1 else scene / scale
-        return scene + captures.normal(rng, *scene.shape) * 0.005 * rng.random() ** 2
+    return objective
 
-    def example(rng: Rng, frames: int) -> tuple[Tensor, DataTerm[CodedSum]]:
-        truth = video(rng, frames)
-        if rig:
-            box, operator = captures.rig_window(rng, rig, (SIDE, SIDE))
+
+class _Batches:
+    """Gives each step's videos, and their captures as one data term."""
+
+    def __init__(self, source: TrainingData) -> None:
+        self.source = source
+        self.scenes = [run for scene in source.scenes for run in scene.runs(_LONGEST_RUN)]
+        self.clips = [scene for scene in self.scenes if len(scene) >= min(FRAME_COUNTS)]
+
+    def __call__(self, step: int) -> tuple[Tensor, DataTerm[CodedSum]]:
+        source, rig = self.source, self.source.instrument
+        frames = rig.geometry.planes if rig else int(source.rng(step).choice(FRAME_COUNTS))
+        count = source.batches * max(1, round(FRAMES_A_BATCH / frames))
+        examples = [self._example(source.rng(step, n), frames) for n in range(1, count + 1)]
+        truths, terms = zip(*examples, strict=True)
+        return torch.stack(truths), batched(terms, truths[0].device)
+
+    def _example(self, rng: Rng, frames: int) -> tuple[Tensor, DataTerm[CodedSum]]:
+        truth = self._video(rng, frames)
+        if rig := self.source.instrument:
+            box, shots = captures.rig_window(rng, rig, (SIDE, SIDE))
+            operator = CodedSum.of_codes(shots[rng.integers(len(shots))].codes)
             truth = truth[:, : operator.scene_shape[0], : operator.scene_shape[1]].contiguous()
-            operator = CodedSum.of_codes(operator.codes)
             return truth, captures.rig_capture(rng, rig, box, operator, truth)
         measured = rng.random() < 0.25
         rough = rng.random() < (0.8 if measured else 0.1)
@@ -94,17 +92,29 @@ def _objective(source: TrainingData) -> Objective:
             rng, operator, truth, rough, _unsteady if measured else None
         )
 
-    def objective(network: VideoNetwork, step: int) -> tuple[Tensor, float]:
-        frames = rig.geometry.planes if rig else int(source.rng(step).choice(FRAME_COUNTS))
-        count = source.batches * max(1, round(FRAMES_A_BATCH / frames))
-        rngs = [source.rng(step, number) for number in range(1, count + 1)]
-        with ThreadPoolExecutor(min(source.batches, torch.get_num_threads())) as pool:
-            each = pool.map if source.batches > 1 else map
-            truths, terms = zip(*each(example, rngs, [frames] * count), strict=True)
-        estimate = network(batched(terms, source.device))
-        return log_error(estimate, torch.stack(truths).to(source.device))
+    def _video(self, rng: Rng, frames: int) -> Tensor:
+        validating, long = self.source.validating, [c for c in self.clips if len(c) >= frames]
+        share = 1 if validating else min(_MOST_CLIP_SHARE, 0.12 + 0.04 * len(self.clips))
+        if long and rng.random() < share:
+            clip = long[rng.integers(len(long))].values
+            stride = 2 if len(clip) >= 2 * frames and rng.random() < 0.25 else 1
+            clip = clip[rng.integers(len(clip) - stride * (frames - 1)) :: stride][:frames]
+            scene = patch(clip, SIDE, SIDE, rng, captures.log_uniform(rng, 1.1, 3.5))
+            scene = scene.flip(0) if rng.random() < 0.5 else scene
+        else:
+            scene = moving_layers(rng, lambda side: self._texture(rng, side), frames, SIDE)
+        scene = scene.clamp(0, 1) ** captures.log_uniform(rng, 0.7, 1.5) * rng.uniform(0.6, 1.1)
+        if not validating and rng.random() < _EVENT_SHARE:
+            scene = with_events(rng, scene)
+            # A capture is scaled by its time average, which a brief or moving light far exceeds.
+            scale = float(scene.mean(0).max()) + 1e-3
+            scene = scene / scale ** rng.random() if scale < 1 else scene / scale
+        return scene + captures.normal(rng, *scene.shape) * 0.005 * rng.random() ** 2
 
-    return objective
+    def _texture(self, rng: Rng, side: int) -> Tensor:
+        values = self.scenes[rng.integers(len(self.scenes))].values
+        picture = values if len(values) == 3 else values[rng.integers(len(values)), None]
+        return grey(patch(picture, side, side, rng, rng.uniform(1, 2)))
 
 
 def _camera(rng: Rng, frames: int, measured: bool) -> CodedSum:
@@ -114,7 +124,9 @@ def _camera(rng: Rng, frames: int, measured: bool) -> CodedSum:
     """
     kind = rng.random()
     if kind < (0.75 if measured else 0.3):
-        sliding = Geometry(frames, rng.choice(["x", "y"]), int(rng.choice([-2, -1, -1, 1, 1, 2])))
+        sliding = Geometry(
+            frames, captures.one_of(rng, ["x", "y"]), captures.one_of(rng, [-2, -1, -1, 1, 1, 2])
+        )
         mask = captures.random_masks(rng, 1, *sliding.mask_size((SIDE, SIDE)), measured)[0]
         codes = sliding.operator(mask).codes
         if rng.random() < 0.12:  # it slows down where it turns, or sticks on the way

@@ -16,6 +16,7 @@ from torch.nn import functional
 from snapcube.sim.kernels.jit import Array, array, blank, in_parallel, kernel, linear
 
 LANES = 64
+_MOST_DENSE = 2**28  # values in the inverses that a GPU holds
 
 
 def banded_solver(
@@ -26,10 +27,16 @@ def banded_solver(
     H is the coded sum of these ``masks`` and ``places``. C is ``(plane, plane)``, or has a leading
     axis with one such for each line.
 
-    It runs on the CPU whatever the device; only a snapshot's worth of data crosses at each call.
+    A GPU holds each line's whole inverse, if those are small enough. Otherwise the solve runs on
+    the CPU, and a snapshot's worth of data crosses at each call.
     """
     along_x = not places[:, 3].any()
     offsets = places[:, 4 if along_x else 3]
+    small = seen.numel() * seen.shape[along_x] <= _MOST_DENSE
+    if seen.is_cuda and small and covariance.ndim == 2:
+        dense = dense_solver(masks, places, covariance, seen, ridge)
+        if dense is not None:
+            return partial(_symmetric, dense)
     step = int(np.gcd.reduce(offsets)) or 1
 
     def in_blocks(images: Tensor) -> Array:
@@ -57,6 +64,34 @@ def banded_solver(
         return (lines.mT if along_x else lines).to(residual).contiguous()
 
     return partial(_symmetric, solve)
+
+
+@torch.no_grad()
+def dense_solver(
+    masks: Tensor, places: Array, covariance: Tensor, seen: Tensor, ridge: Tensor
+) -> Callable[[Tensor], Tensor] | None:
+    """``banded_solver`` as one product with a matrix for each line, if float32 can factor them."""
+    along_x = not places[:, 3].any()
+
+    def lines(images: Tensor) -> Tensor:
+        return images if along_x else images.mT
+
+    usable, codes = lines(seen), lines(masks)[places[:, 0].tolist()].transpose(0, 1)
+    count, length = usable.shape
+    offsets = torch.as_tensor(places[:, 4 if along_x else 3], device=seen.device)
+    lit = offsets[:, None] + torch.arange(codes.shape[2], device=seen.device)
+    gram = usable.new_zeros(count, length, length)
+    for plane, couplings in enumerate(covariance):
+        products = codes * (couplings[:, None] * codes[:, plane, None])
+        gram.flatten(1).index_add_(1, (lit[plane] * length + lit).flatten(), products.flatten(1))
+    gram.mul_(usable[:, None]).mul_(usable[..., None])
+    gram.diagonal(0, 1, 2).add_(torch.where(usable > 0, lines(ridge.expand_as(seen)), 1))
+    factor, failures = torch.linalg.cholesky_ex(gram)
+    if failures.any():
+        return None
+    root = torch.linalg.solve_triangular(factor, usable.diag_embed(), upper=False)
+    inverse = torch.bmm(root.mT, root, out=gram)
+    return lambda residual: lines((inverse @ lines(residual)[..., None])[..., 0]).contiguous()
 
 
 def _symmetric(apply: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -22,7 +22,6 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 _LEAST_WORK_A_THREAD = 600_000  # with less, moving the data to another core costs the gain
@@ -50,7 +49,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk if some folder is writable."""
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
@@ -71,7 +70,7 @@ def suits_kernels(*tensors: Tensor, linear_in: Tensor | None = None) -> bool:
 def _is_followed(*tensors: Tensor) -> bool:
     """Whether a trace, a transform such as ``vmap`` or a forward derivative must see each step."""
     return (
-        torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        torch._C._len_torch_dispatch_stack() > 0
         or torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or any(forward_ad.unpack_dual(t).tangent is not None for t in tensors)
@@ -113,7 +112,7 @@ def linear(
     """``apply(values)`` for a linear kernel, with gradients taken by its adjoint."""
     if not values.requires_grad:
         return apply(values)
-    return _Linear.apply(apply, adjoint, values)  # type: ignore[no-untyped-call,no-any-return]
+    return _Linear.apply(apply, adjoint, values)  # type: ignore[no-any-return]
 
 
 class _Linear(torch.autograd.Function):

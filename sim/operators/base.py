@@ -78,12 +78,12 @@ class Operator(LinearMap):
         return len(self.shots) + (0 if self.side is None else len(self.side))
 
     @property
-    def nominal(self) -> "CodedSum":
+    def nominal(self) -> CodedSum:
         """The nearest camera with ideal optics and one shot."""
         raise NotImplementedError
 
     @property
-    def shots(self) -> Sequence["Operator"]:
+    def shots(self) -> Sequence[Operator]:
         """Each exposure, as a camera by itself."""
         return [self]
 
@@ -110,7 +110,7 @@ class Operator(LinearMap):
         """``coefficients -> H expand(basis, coefficients)``, for a ``(plane, k)`` basis."""
         raise NotImplementedError
 
-    def cropped(self, rows: slice, columns: slice) -> "Operator":
+    def cropped(self, rows: slice, columns: slice) -> Operator:
         """The operator of a part of the scene. Its snapshot starts at that part's first pixel."""
         raise NotImplementedError
 
@@ -123,11 +123,11 @@ class Operator(LinearMap):
         return self
 
     @property
-    def grey(self) -> "Operator":
+    def grey(self) -> Operator:
         """The same camera with no colour filter."""
         return self
 
-    def greys(self, light: Array) -> list[tuple["Operator", Array]]:
+    def greys(self, light: Array) -> list[tuple[Operator, Array]]:
         """The grey captures that this one consists of: an operator and a snapshot for each."""
         return [(self, light)]
 

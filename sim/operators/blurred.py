@@ -95,7 +95,7 @@ class Blurred(Operator):
         ones = self.masks.new_ones(1, *self.nominal.scene_shape)
         return replace(self, basis=spectrum[:, None].to(ones), motion=None).forward(ones)
 
-    def in_basis(self, basis: Tensor) -> "Blurred":
+    def in_basis(self, basis: Tensor) -> Blurred:
         return replace(self, basis=basis)
 
     def forward(self, cube: Tensor) -> Tensor:
@@ -147,7 +147,7 @@ class Blurred(Operator):
     def gram_solver(self, seen: Tensor, ridge: Tensor) -> Map:
         return approximate_solver(self, seen, ridge)
 
-    def cropped(self, rows: slice, columns: slice) -> "Blurred":
+    def cropped(self, rows: slice, columns: slice) -> Blurred:
         lines, span = (columns, rows) if self.turned else (rows, columns)
         along, across = (Taps(t.starts[lines], t.weights[lines]) for t in (self.along, self.across))
         masks, ideal = self.masks[:, lines, span], self.ideal.cropped(rows, columns)

@@ -32,7 +32,7 @@ class CodedSum(Operator):
     is_diagonal = True
 
     @classmethod
-    def of_codes(cls, codes: Tensor) -> "CodedSum":
+    def of_codes(cls, codes: Tensor) -> CodedSum:
         """The operator whose ``(plane, y, x)`` codes all fall on the same pixels."""
         places = np.outer(np.arange(len(codes)), [1, 0, 0, 0, 0])
         return cls(codes.contiguous(), places, (codes.shape[1], codes.shape[2]))
@@ -52,7 +52,7 @@ class CodedSum(Operator):
         return self.snapshot_shape != self.size
 
     @property
-    def nominal(self) -> "CodedSum":
+    def nominal(self) -> CodedSum:
         return self
 
     @property
@@ -118,7 +118,10 @@ class CodedSum(Operator):
         """For each voxel, the value of the pixel that it lights. It broadcasts to a cube."""
         if not self.is_sheared:
             return snapshot.unsqueeze(-3)
-        return torch.stack([self._window(snapshot, y, x) for y, x in self.places[:, 3:]], -3)
+        if snapshot.is_cpu:
+            return self._windows(snapshot)
+        read = snapshot.flatten(-2).index_select(-1, self._pixels.to(snapshot.device))
+        return read.unflatten(-1, self.cube_shape)  # type: ignore[no-any-return]
 
     def in_basis(self, basis: Tensor) -> LinearMap:
         operator = InSubspace(self, basis)
@@ -127,7 +130,7 @@ class CodedSum(Operator):
         # Each coefficient lights one pixel, so this is again a coded sum, with signed codes.
         return CodedSum.of_codes(operator.adjoint(basis.new_ones(self.snapshot_shape)))
 
-    def cropped(self, rows: slice, columns: slice) -> "CodedSum":
+    def cropped(self, rows: slice, columns: slice) -> CodedSum:
         size = rows.stop - rows.start, columns.stop - columns.start
         if size == self.size:
             return self
@@ -148,8 +151,13 @@ class CodedSum(Operator):
 
     @cached_property
     def _pixels(self) -> Tensor:
-        numbers = torch.arange(self.snapshot_shape[0] * self.snapshot_shape[1])
-        return self.unshear(numbers.view(self.snapshot_shape)).flatten()
+        """The number of the pixel that each voxel lights."""
+        rows, columns = self.snapshot_shape
+        numbers = torch.arange(rows * columns, device=self.masks.device)
+        return self._windows(numbers.view(rows, columns)).flatten()
+
+    def _windows(self, snapshot: Tensor) -> Tensor:
+        return torch.stack([self._window(snapshot, y, x) for y, x in self.places[:, 3:]], -3)
 
     def _landings(self, snapshot: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each plane's code, and the part of ``snapshot`` that it lights."""

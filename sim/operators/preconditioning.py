@@ -1,7 +1,5 @@
 """The data step under real optics, where HH' has no inverse that is quick to apply."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

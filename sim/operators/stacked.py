@@ -53,7 +53,7 @@ class Stacked(Operator):
     def response(self, spectrum: Tensor) -> Tensor:
         return self.shots[0].response(spectrum)
 
-    def in_basis(self, basis: Tensor) -> "Stacked":
+    def in_basis(self, basis: Tensor) -> Stacked:
         return replace(self, basis=basis)
 
     def with_side_gain(self, gain: float) -> Self:
@@ -110,7 +110,7 @@ class Stacked(Operator):
 
         return solve
 
-    def cropped(self, rows: slice, columns: slice) -> "Stacked":
+    def cropped(self, rows: slice, columns: slice) -> Stacked:
         return replace(self, exposures=tuple(shot.cropped(rows, columns) for shot in self.shots))
 
     def to(self, device: torch.device) -> Self:

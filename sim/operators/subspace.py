@@ -32,7 +32,7 @@ def expand(basis: Tensor, coefficients: Tensor) -> Tensor:
 class InSubspace:
     """A single disperser after a ``(plane, k)`` basis. It never builds the cube."""
 
-    operator: "CodedSum"
+    operator: CodedSum
     basis: Tensor
 
     @cached_property

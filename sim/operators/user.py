@@ -93,7 +93,7 @@ class UserOperator(Operator):
     is_coded = False
 
     @classmethod
-    def around(cls, operator: ForwardAndAdjoint, snapshot: Tensor | Array) -> "UserOperator":
+    def around(cls, operator: ForwardAndAdjoint, snapshot: Tensor | Array) -> UserOperator:
         """The operator of this snapshot, once it has passed the dot test."""
         given = torch.as_tensor(snapshot).detach().float().nan_to_num(0, 0, 0)
         forward, adjoint = _on_tensors(operator, "adjoint", given)
@@ -153,7 +153,7 @@ class UserOperator(Operator):
 
         return lambda residual: conjugate_gradients(normal, gain.mul, seen * residual, _STEPS)
 
-    def in_basis(self, basis: Tensor) -> "UserOperator":
+    def in_basis(self, basis: Tensor) -> UserOperator:
         return replace(
             self,
             apply=lambda coefficients: self.forward(expand(basis, coefficients)),

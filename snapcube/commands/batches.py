@@ -25,7 +25,7 @@ _MOST_NAMED = 50
 
 @options.with_layout
 def simulate(
-    layout: "Layout",
+    layout: Layout,
     scenes: Annotated[list[str], Argument(help="Files, folders of planes, or URLs.")],
     instrument: options.NeededInstrument,
     output: Output,
@@ -44,7 +44,7 @@ def simulate(
 
 @options.with_layout
 def reconstruct(
-    layout: "Layout",
+    layout: Layout,
     snapshots: Annotated[list[str], Argument(help="Files, folders of them, or URLs.")],
     output: Output,
     instrument: options.InstrumentName = None,
@@ -82,7 +82,7 @@ def reconstruct(
     _run("Reconstructing", job, Running(workers, scheduler, overwrite, memory))
 
 
-def _run(title: str, job: Callable[..., "Summary"], running: "Running") -> None:
+def _run(title: str, job: Callable[..., Summary], running: Running) -> None:
     with progress_bar(title) as show:
         summary = job(running=replace(running, progress=show))
     for remark in sorted(summary.remarks)[:_MOST_NAMED]:

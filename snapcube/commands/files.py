@@ -31,7 +31,7 @@ def demo(
 
 @options.with_layout
 def evaluate(
-    layout: "Layout",
+    layout: Layout,
     result: Result,
     truth: Annotated[
         list[str], Argument(help="The scenes, in the order in which they were simulated.")
@@ -58,7 +58,7 @@ def evaluate(
 
 @options.with_layout
 def report(
-    layout: "Layout",
+    layout: Layout,
     result: Result,
     output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
     truth: Annotated[
@@ -78,7 +78,7 @@ def report(
 
 @options.with_layout
 def info(
-    layout: "Layout",
+    layout: Layout,
     source: Annotated[
         str | None, Argument(help="An instrument or a data file. With none, lists what is shipped.")
     ] = None,
@@ -120,7 +120,7 @@ def info(
 
 @options.with_layout
 def convert(
-    layout: "Layout",
+    layout: Layout,
     source: Annotated[str, Argument(help="A file, a store, or a folder of planes.")],
     target: Annotated[
         str | None, Argument(help=".zarr .nc .mat .npy .hdr .tif .png .gif or .mp4")

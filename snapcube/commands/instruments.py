@@ -22,7 +22,7 @@ _MOST_SHOWN = 20
 
 @options.with_layout
 def sweep(
-    layout: "Layout",
+    layout: Layout,
     scenes: Scenes,
     instrument: options.NeededInstrument,
     output: Annotated[Path, Option("--output", "-o", help="A folder for the result and plots.")],
@@ -71,7 +71,7 @@ def sweep(
 
 @options.with_layout
 def design(
-    layout: "Layout",
+    layout: Layout,
     scenes: Scenes,
     instrument: options.NeededInstrument,
     output: NewInstrument,
@@ -108,7 +108,7 @@ def design(
 
 @options.with_layout
 def calibrate(
-    layout: "Layout",
+    layout: Layout,
     instrument: options.NeededInstrument,
     output: NewInstrument,
     snapshots: Annotated[
@@ -158,7 +158,7 @@ def calibrate(
     say(f"Wrote {output}.")
 
 
-def _scenes(sources: list[str], instrument: "Instrument", layout: "Layout") -> list[Any]:
+def _scenes(sources: list[str], instrument: Instrument, layout: Layout) -> list[Any]:
     from snapcube.pipelines.execution.inputs import read_scenes
 
     planes, colour = instrument.geometry.planes, instrument.channels > 1

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @options.with_layout
 def check(
-    layout: "Layout",
+    layout: Layout,
     snapshot: Annotated[str | None, Argument(help="By default, one is simulated.")] = None,
     instrument: options.InstrumentName = None,
     recipe: options.RecipeName = "certified",
@@ -70,7 +70,7 @@ RestoreTask = Literal["denoise", "inpaint", "demosaic", "deblur", "upscale"]
 
 @options.with_layout
 def restore(
-    layout: "Layout",
+    layout: Layout,
     task: Annotated[RestoreTask, Argument(case_sensitive=False, help="What to mend.")],
     source: Annotated[str, Argument(help="A grey or colour picture, or a cube.")],
     output: Annotated[str, Option("--output", "-o", help="It keeps the bit depth and metadata.")],

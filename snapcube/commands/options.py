@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -59,7 +60,8 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         keys["shape"] = _sides(keys["shape"])
         command(Layout(**keys), **given)
 
-    own = list(inspect.signature(command).parameters.values())[1:]
+    signature = inspect.signature(command, annotation_format=Format.FORWARDREF)
+    own = list(signature.parameters.values())[1:]
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(k, keyword, default=None, annotation=v) for k, v in _LAYOUT.items()]
     run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
@@ -85,7 +87,7 @@ def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     return found
 
 
-def imported_prior(name: str | None) -> "Prior | None":
+def imported_prior(name: str | None) -> Prior | None:
     """Import ``module:name`` or ``file.py:name``. The working folder is searched."""
     if name is None:
         return None

@@ -6,6 +6,7 @@ import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 from scipy.optimize import minimize
 from skimage.restoration import denoise_tv_chambolle
 
@@ -143,11 +144,24 @@ class Planted:
         return Path("ran").touch, ()
 
 
+def test_weights_in_pytorchs_early_format_give_the_same_result():
+    state = load_file(bundled("ffdnet"))
+    state = {name: torch.stack([0 * value, value]).float()[1] for name, value in state.items()}
+    torch.save(state, "early.pth", _use_new_zipfile_serialization=False)
+    found, due = (snapcube.denoise(NOISY, sigma=0.1, weights=w) for w in ("early.pth", None))
+    np.testing.assert_array_equal(found, due)
+    Path("early.pth").write_bytes(Path("early.pth").read_bytes()[:-9])
+    with pytest.raises(snapcube.InputError, match=r"early\.pth: cannot be read"):
+        snapcube.denoise(NOISY, sigma=0.1, weights="early.pth")
+
+
 def test_a_bad_weights_file_is_named_and_never_runs():
     Path("short.safetensors").write_bytes(bundled("ffdnet").read_bytes()[:5000])
     torch.save({"model.0.weight": Planted()}, "code.pth")
+    torch.save({"model.0.weight": Planted()}, "early.pth", _use_new_zipfile_serialization=False)
     for weights, cause in [
         ("gone.pth", "no such"),
+        ("early.pth", "cannot be read"),
         ("short.safetensors", "cannot be read"),
         ("code.pth", "cannot be read"),
         (bundled("video"), "another network"),

@@ -1,4 +1,5 @@
 import itertools
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,10 +10,13 @@ from safetensors.torch import load_file
 
 import snapcube
 from snapcube.cubes.synthetic import still_life
+from snapcube.recon.networks.refinement import refinement
 from snapcube.recon.networks.weights import BUNDLED
-from snapcube.recon.training import denoisers, loop, spectral
+from snapcube.recon.training import captures, denoisers, loop, spectral_captures
 from snapcube.recon.training import scenes as training_scenes
-from snapcube.recon.training import video as video_course
+from snapcube.recon.training.lessons import Group, Lesson
+from snapcube.recon.training.spectra import SpectralScenes
+from snapcube.recon.training.supply import Supply
 
 
 @pytest.fixture
@@ -112,24 +116,62 @@ def test_scenes_are_read_on_demand_and_only_so_many_are_kept(scenes, monkeypatch
 def test_tuning_for_a_rig_learns_from_that_rigs_captures(rig, scenes, keys, monkeypatch):
     instrument = rig(size=(40, 44), **keys)[0].for_scene((40, 44))
     video, seen = keys["kind"] == "video", []
-    module, name = (video_course.captures, "rig_capture") if video else (spectral, "_of_rig")
+    module, name = (captures, "rig_capture") if video else (spectral_captures, "_prepared")
     make = getattr(module, name)
     monkeypatch.setattr(
         module, name, lambda *given: seen.append((given, make(*given))) or seen[-1][1]
     )
     model = "video" if video else "spectral"
     snapcube.train(model, scenes, "w.safetensors", instrument=instrument, steps=1)
-    truth, data = (seen[0][0][-1], seen[0][1]) if video else seen[0][1][::2]
+    data, truth = (seen[0][1], seen[0][0][-1]) if video else seen[0][1][:2]
+    assert len(data.operator.shots) == instrument.spec.shots
     misfit = data.residual(truth).norm() / data.snapshot.norm()
     assert len(truth) == instrument.geometry.planes and (misfit < 0.1 if video else misfit < 0.2)
     if video:
         assert misfit > 0.01 and torch.equal(data.operator.codes, instrument.camera.codes)
-    elif data.operator.is_sheared:
+    elif data.operator.nominal.is_sheared:
         assert data.operator.places[:, 4].tolist() == [*range(0, 20, 2)]
 
 
-def test_a_gpus_batches_fill_half_its_memory():
-    assert [loop.batches_that_fit(taken, 8000) for taken in (1, 500, 9000)] == [64, 8, 1]
+@pytest.mark.parametrize("seed", range(12))
+def test_captures_that_are_solved_as_one_take_the_data_step_of_each(scenes, seed, monkeypatch):
+    monkeypatch.setattr(spectral_captures, "SIZE", (16, 40))
+    monkeypatch.setattr(spectral_captures, "BAND_COUNTS", (3, 12, 20))
+    monkeypatch.setattr(spectral_captures, "SHOTS", (1, 1, 2, 3))
+    monkeypatch.setattr(spectral_captures, "_SIDE_CAMERAS", 0.3)
+    camera = spectral_captures.of_any_rig(np.random.default_rng(seed))
+    taken = [camera(SpectralScenes.of(training_scenes.list_scenes([scenes]))) for _ in range(2)]
+    lesson = Lesson.of(Group.of(taken, 16, True), torch.device("cpu"))
+    noise = torch.randn(2, *lesson.captures.start.shape, generator=torch.Generator().manual_seed(0))
+    given = (lesson.captures.start + 0.1 * noise[0]).requires_grad_()
+    steps = lesson.captures.data_step(given)
+    (slopes,) = torch.autograd.grad(steps, given, noise[1])
+    for n, (data, truth, nm) in enumerate(taken):
+        fine, own = data.operator.side is None, given[n, None].detach().requires_grad_()
+        alone = refinement(data, truth - lesson.errors[n], (nm[0], nm[-1]), 16, fine).data_step(own)
+        slope = torch.autograd.grad(alone, own, noise[1, n, None])[0]
+        assert (steps[n] - alone).norm() < 0.02 * alone.norm()
+        assert (slopes[n] - slope).norm() < 0.02 * slope.norm()
+
+
+def fails_at_seven(number):
+    if number == 7:
+        raise snapcube.InputError("a.npy: is broken.")
+    return number, os.getpid()
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_workers_supply_the_batches_that_were_asked_for():
+    supply, state = Supply(fails_at_seven, workers=2), torch.get_rng_state()
+    numbers, makers = zip(*map(supply, (3, 4, 5, 0, 6)), strict=True)
+    assert numbers == (3, 4, 5, 0, 6) and os.getpid() not in makers
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(snapcube.InputError, match=r"^a\.npy: is broken\.$"):
+        supply(7)
+
+
+def test_a_gpus_batches_fit_in_half_its_memory():
+    assert [loop.batches_that_fit(taken, 8000) for taken in (1, 500, 9000)] == [16, 8, 1]
 
 
 def test_the_bundled_weights_stay_under_25_mb():

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import snapcube
 from snapcube.recon.data import DataTerm
 from snapcube.sim.geometry import Geometry
+from snapcube.sim.kernels.banded import banded_solver, dense_solver
 from snapcube.sim.operators.subspace import expand
 
 
@@ -155,3 +157,13 @@ def test_operators_pickle_and_take_batches():
     operator = pickle.loads(pickle.dumps(snapcube.load_instrument("lab-cassi").operator))
     cubes = torch.rand(2, 28, 4, 5)
     torch.testing.assert_close(operator.forward(cubes)[1], operator.forward(cubes[1]))
+
+
+@pytest.mark.parametrize("axis", "xy")
+@pytest.mark.parametrize("masks", [(), (5,)])
+def test_a_gpus_dense_solve_equals_the_banded_one(axis, masks):
+    rand = partial(torch.rand, generator=torch.Generator().manual_seed(0))
+    operator = Geometry(5, axis, -2, True).operator(rand(*masks, 7, 9))
+    basis, (gaps, ridge, residual) = rand(5, 3) - 0.5, rand(3, *operator.snapshot_shape)
+    given = operator.masks, operator.places, basis @ basis.T, (gaps > 0.1).float(), ridge + 0.01
+    torch.testing.assert_close(dense_solver(*given)(residual), banded_solver(*given)(residual))

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from annotationlib import Format
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -128,7 +129,10 @@ def test_a_public_name_explains_each_parameter_and_its_example_runs(name):
         named = ", ".join(re.findall(r"^\w[\w, ]*(?=\n    )", text, re.M)).split(", ")
         assert set(inspect.signature(public).parameters) <= set(named)
     if inspect.isfunction(public):
-        assert ">>>" in text and len(str(inspect.signature(public))) < 640
+        assert (
+            ">>>" in text
+            and len(str(inspect.signature(public, annotation_format=Format.STRING))) < 640
+        )
     names = {"snapcube": snapcube, "np": np, "torch": torch}
     example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
     assert not doctest.DocTestRunner().run(example).failed

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import snapcube
 
@@ -79,7 +80,7 @@ def test_torchs_transforms_pass_through_an_operator(rig, kind, keys, way):
     mapped = torch.func.vmap(apply)(torch.stack([one, other]))[1]  # before anything is cached
     with forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(apply(forward_ad.make_dual(one, other))).tangent
-    traced = torch.jit.trace(lambda x: apply(x), one, check_trace=False)(other)
+    traced = make_fx(lambda x: apply(x))(one)(other)
     for found in (mapped, tangent, traced, torch.func.jvp(apply, (one,), (other,))[1]):
         torch.testing.assert_close(found, apply(other), atol=1e-4, rtol=1e-4)
 
