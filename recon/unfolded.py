@@ -11,9 +11,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from snapcube.cubes.settings import Settings, Whole, Word
-from snapcube.recon.comparison import rivals_share
 from snapcube.recon.data import DataTerm, batched, shots_of, usual_gram, without_optics
 from snapcube.recon.driver import Driver
+from snapcube.recon.filling import blurred
 from snapcube.recon.networks.execution import together
 from snapcube.recon.networks.refinement import DataStep, Refinement, refinement
 from snapcube.recon.networks.spectral import MOST_BANDS, SpectralNetwork
@@ -28,7 +28,7 @@ from snapcube.sim.operators.coded_sum import CodedSum
 from snapcube.sim.operators.subspace import cosines, expand
 
 _LEAST_TRUST = 0.02
-_SLACK = 0.05  # of the snapshot
+_SLACK, _DISTRUST_PX = 0.05, 3.0  # of the snapshot; the blur over which a miss is judged
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
 
@@ -109,9 +109,10 @@ class VideoStage(Network):
         videos, state.network = [_mean(iter(views), len(views), state.driver)], None
         for _ in range(0 if ideal else _DATA_STEPS):
             videos.append(data.prox(videos[-1], 1e-3 + _CAUTION * data.noise**2))
-        if _misses(data, videos[-1]):  # as on a flash far brighter than anything in training
+        # A flash far brighter than anything in training can upset the network.
+        if (share := _distrust(data, videos[-1])) is not None:
             rival = state.guide("gap-tv" if ideal else "admm-tv").cube()
-            videos[-1] = videos[-1].lerp(rival, rivals_share(data, videos[-1], rival, False))
+            videos[-1] = rival.lerp(videos[-1], 1 - share)
         elif len(views) > 1:
             variance = torch.stack([(view - videos[0]).square().mean(0) for view in views]).mean(0)
             state.network = videos[-1], variance
@@ -171,10 +172,19 @@ class SpectralStage(Network):
 NETWORKS = {"video-network": VideoStage, "spectral-network": SpectralStage}
 
 
-def _misses(data: DataTerm[Operator], video: Tensor) -> bool:
-    """Whether it is further from the snapshot than noise and a network's usual slack explain."""
-    noise = data.noise * float(data.mean_gram.detach() * data.seen.sum()) ** 0.5
-    return bool(data.residual(video).norm() > _SLACK * data.size + 2 * noise)
+def _distrust(data: DataTerm[Operator], video: Tensor) -> Tensor | None:
+    """``(y, x)``, up to one where it misses the snapshot by more than noise and the usual slack.
+
+    A wild video may fit by its negative light, so that counts only as far as the snapshot has some.
+    """
+    misses, variance = data.residual(video.clamp(min=0)).square(), data.ridge(data.noise**2)
+    excused = (_SLACK * data.snapshot).square() + 16 * data.snapshot.clamp(max=0).square()
+    excused = excused + 4 * variance * data.seen
+    if misses.sum() <= excused.sum():
+        return None
+    both = torch.stack([data.operator.adjoint(each).mean(0) for each in (misses, excused)])
+    misses, excused = blurred(both, _DISTRUST_PX)
+    return (misses / (excused + 1e-30) - 1).clamp(0, 1)
 
 
 def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:

@@ -113,12 +113,7 @@ def test_a_very_bright_flash_stays_bounded(rig):
     assert 5 < cube.max() < 90
 
 
-BELOW = pytest.mark.xfail(reason="a known fault: this flash comes out worse than by the baseline")
-
-
-@pytest.mark.parametrize(
-    ("frames", "side"), [(8, 2), pytest.param(16, 3, marks=BELOW), pytest.param(16, 6, marks=BELOW)]
-)
+@pytest.mark.parametrize(("frames", "side"), [(8, 2), (16, 3), (16, 6), (16, 10), (24, 4)])
 def test_a_flash_that_upsets_the_network_is_no_worse_than_the_baseline(rig, psnr, frames, side):
     instrument, scene, _ = rig("video", (48, 48), frames=frames)
     scene = 0.01 * scene.values
