@@ -64,6 +64,7 @@ class Settings(BaseModel):
             given = {cls.shorthand: given}
         if not isinstance(given, dict):
             return given
+        given = {str(key).replace("-", "_"): value for key, value in given.items()}
         for key in given:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")

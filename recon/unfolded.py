@@ -16,7 +16,7 @@ from snapcube.recon.driver import Driver
 from snapcube.recon.filling import blurred
 from snapcube.recon.networks.execution import together
 from snapcube.recon.networks.refinement import DataStep, Refinement, refinement
-from snapcube.recon.networks.spectral import MOST_BANDS, SpectralNetwork
+from snapcube.recon.networks.spectral import SpectralNetwork
 from snapcube.recon.networks.video import VideoNetwork
 from snapcube.recon.networks.views import VIEWS, View
 from snapcube.recon.networks.weights import bundled, trained
@@ -27,7 +27,7 @@ from snapcube.sim.operators.base import Operator
 from snapcube.sim.operators.coded_sum import CodedSum
 from snapcube.sim.operators.subspace import cosines, expand
 
-_LEAST_TRUST = 0.02
+_LEAST_TRUST, _MOST_BANDS = 0.02, 64  # for a spectral network of version 0.1
 _SLACK, _DISTRUST_PX = 0.05, 3.0  # of the snapshot; the blur over which a miss is judged
 _DATA_STEPS, _CAUTION = 3, 100  # after the video network, under real optics; rho per noise squared
 
@@ -135,21 +135,22 @@ class VideoStage(Network):
 
 
 class SpectralStage(Network):
-    """The spectral network corrects an estimate, in the span of a few cosines."""
+    """The spectral network corrects an estimate, in the span of a few spectra."""
 
     kinds, refines = ("sd-cassi", "dd-cassi"), True
 
     def needs(self, planes: int) -> Needs:
-        return Needs(1, 32, 16 * planes + 850)
+        return Needs(1, 32, 16 * planes + 1100)
 
     def network(self, device: torch.device) -> SpectralNetwork:
         return trained(SpectralNetwork.sized_for, self.weights or bundled("spectral"), device)
 
     def cubes(self, state: State) -> list[Tensor]:
         data, span = state.data, (state.wavelengths[0], state.wavelengths[-1])
-        if (trust := _trust(data.operator)) < _LEAST_TRUST:
+        sizes = self.network(data.snapshot.device).sizes
+        if (trust := 1 if sizes.general else _trust(data.operator)) < _LEAST_TRUST:
             return [state.estimate.cube()]
-        capture = refinement(data, state.estimate.cube(), span, 8, False)
+        capture = refinement(data, state.estimate.cube(), span, sizes.spectra, sizes.general)
         change = _mean(
             self._changes(data.operator.nominal, capture, span), self.views, state.driver
         )
@@ -194,7 +195,7 @@ def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:
 
 
 def _trust(operator: Operator) -> float:
-    """The spectral network's correction fades for instruments unlike those that it was trained on.
+    """The correction of a network of version 0.1 fades for instruments that are strange to it.
 
     It has seen no side camera, one shot only, and no codes that vary as much with colour as
     filters make them.
@@ -205,7 +206,7 @@ def _trust(operator: Operator) -> float:
     corner = operator.nominal.cropped(slice(0, min(rows, 64)), slice(0, min(columns, 64))).codes
     energies = expand(cosines(bands, 4).T.to(corner), corner).square().sum((1, 2))
     colour = float(energies[1:].sum() / (energies[0] + 1e-12))
-    return min(1, MOST_BANDS / bands) ** 2 / max(1, colour) ** 2
+    return min(1, _MOST_BANDS / bands) ** 2 / max(1, colour) ** 2
 
 
 def _mean(views: Iterator[Tensor], most: int, driver: Driver) -> Tensor:

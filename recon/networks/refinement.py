@@ -21,6 +21,7 @@ from snapcube.sim.operators.subspace import cosines, expand
 FACTS = 12
 # Of each coefficient's usual error.
 _SIZES = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.14, 0.11, 0.1, 0.09, 0.08, 0.07, 0.06, 0.06, 0.05, 0.05)
+MOST_SPECTRA = len(_SIZES)
 _BROAD = 0.05  # of the range: the blur of the mean spectrum that leaves what cosines can follow
 _DARK = 0.03  # of the mean spectrum's level; it keeps empty bands within reach
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from snapcube.cubes.settings import Settings
-from snapcube.recon.networks.spectral import SpectralNetwork
+from snapcube.cubes.errors import InputError
+from snapcube.cubes.settings import Settings, Whole
+from snapcube.recon.networks.refinement import MOST_SPECTRA
+from snapcube.recon.networks.spectral import Sizes, SpectralNetwork
 from snapcube.recon.training import spectral_captures
 from snapcube.recon.training.lessons import Group, Lesson
 from snapcube.recon.training.models import Objective, Trainable, TrainingData, log_of
@@ -16,17 +20,51 @@ from snapcube.recon.training.supply import Supply
 
 GROUPS = 4  # in a step. Each is some captures through one operator; on a CPU it is one.
 # A group costs more to make than to learn from, so it is used many times while it is recent.
-RECENT, USES, USES_ON_A_GPU = 384, 4, 14
+RECENT, USES, USES_ON_A_GPU = 384, 6, 14
 _BYTES_A_CAPTURE, _MEMORY_SHARE = 12e6, 0.5  # on a GPU
 _FLOOR = 1e-4
 
 
 class Options(Settings):
-    """The spectral network has no options."""
+    """The unfolded network for spectra. With ``--from``, it can only grow.
+
+    Attributes
+    ----------
+    stages
+        The number of stages. It grows by repeating its middle ones.
+    spectra
+        The number of coefficients of the spectrum that it corrects.
+    width
+        The channels of each stage, at its finest level.
+    """
+
+    stages: Annotated[Whole, Field(ge=1, le=32)] | None = None
+    spectra: Annotated[Whole, Field(ge=2, le=MOST_SPECTRA)] | None = None
+    width: Annotated[Whole, Field(ge=24, le=192)] | None = None
 
     def trainable(self) -> Trainable:
-        builders = SpectralNetwork.untrained, SpectralNetwork.sized_for
-        return Trainable(*builders, _objective, 14000, 1.3e-3, True, ("sd-cassi", "dd-cassi"))
+        given = self.model_dump(exclude_none=True)
+
+        def adapted(network: SpectralNetwork) -> SpectralNetwork:
+            for key, size in given.items():
+                if size < (least := getattr(network.sizes, key)):
+                    raise InputError(
+                        f"{key}: the weights to start from have {least}, and cannot shrink to "
+                        f"{size}. Give more, or leave --from out."
+                    )
+            sizes = network.sizes._replace(**given, general=True)
+            return network.grown(sizes) if given else network
+
+        return Trainable(
+            partial(SpectralNetwork.untrained, Sizes(**given)),
+            SpectralNetwork.sized_for,
+            _objective,
+            steps=14000,
+            learning_rate=1.3e-3,
+            network=True,
+            kinds=("sd-cassi", "dd-cassi"),
+            adapted=adapted,
+        )
 
 
 def _objective(source: TrainingData) -> Objective:
@@ -50,7 +88,7 @@ def _objective(source: TrainingData) -> Objective:
                 del lessons[number]
         for number in kept if source.workers else numbers:
             if number not in lessons:
-                group = supply(network.spectra, network.is_general)(number)
+                group = supply(network.sizes.spectra, network.sizes.general)(number)
                 lessons[number] = Lesson.of(group, source.device)
         return loss(network, [lessons[number].mirrored(rng) for number in numbers])
 
