@@ -138,7 +138,7 @@ def default_of(field: FieldInfo) -> str:
 
 def commands() -> Iterator[str]:
     yield "# Commands"
-    yield "The exit status is 0 if all was done, 1 if some work failed, and 2 for bad input."
+    yield "The exit status is 0 if all was done, 1 for a failure or mismatch, and 2 for bad input."
     for name, command in get_command(app).commands.items():
         given = [each for each in command.params if not each.hidden]
         arguments = [each for each in given if each.param_type_name == "argument"]

@@ -3,7 +3,7 @@
 import json
 import logging
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,15 +13,28 @@ from snapcube.cubes.cube import as_cube
 from snapcube.cubes.errors import InputError, about, size_text
 from snapcube.cubes.io.read import without_nodata
 from snapcube.cubes.labels import Quality, labels_of, proportional
-from snapcube.pipelines.metrics import Scores, convention, score
+from snapcube.pipelines.metrics import MEANS, convention, score
 from snapcube.pipelines.scenes import as_seen_by, exposures_of
 from snapcube.sim.instrument import Instrument
+from snapcube.sim.kernels.jit import Array
 from snapcube.sim.operators.bayer import bayer_sites
 from snapcube.sim.schema import InstrumentSpec, Mask
 
 log = logging.getLogger(__name__)
 
 Cube = xr.DataArray | ArrayLike
+
+
+class Truth(NamedTuple):
+    """The scene of one capture, unread."""
+
+    instrument: Instrument
+    exposure: xr.DataArray
+    peak: float
+
+    def values(self) -> Array:
+        """With the result's planes."""
+        return as_seen_by(self.instrument, self.exposure)
 
 
 def evaluate(
@@ -47,7 +60,8 @@ def evaluate(
     -------
     dict
         ``psnr_db``, ``ssim`` and ``spectral_angle_deg``, the ``convention`` behind them, the scores
-        of each of the ``captures``, and how many of those are ``unfinished``.
+        of each of the ``captures``, and how many of those are ``unfinished``. A capture's
+        ``planes`` lists the PSNR and the SSIM of each band or frame.
 
     References
     ----------
@@ -60,9 +74,37 @@ def evaluate(
     >>> round(snapcube.evaluate(0.9 * truth, truth)["psnr_db"])
     20
     """
+    cubes, truths = paired(result, truth, peak)
+    if len(truths) < len(cubes):
+        log.info("The truth covers the first %d of %d captures.", len(truths), len(cubes))
+    rows = []
+    for cube, scene, unfinished in zip(cubes, truths, _pending(result, len(cubes)), strict=False):
+        values, row = cube.values, {"source": labels_of(cube).get("source", ""), "peak": scene.peak}
+        if not unfinished and (known := np.isfinite(values)).any():
+            true = scene.values()
+            true = true if known.all() else np.where(known, true, np.float32(np.nan))
+            if np.isfinite(true).any():
+                row |= asdict(score(values, true, scene.peak, spectral="band" in cube.dims))
+        rows.append(row)
+    scored = [row for row in rows if "psnr_db" in row]
+    if not scored:
+        raise InputError(
+            "the result is unfinished: it holds NaN. Run its command again to resume it."
+        )
+    means = {key: _mean([row[key] for row in scored]) for key in MEANS}
+    peaks = {row["peak"] for row in rows}
+    stated = f"{peaks.pop():g}" if len(peaks) == 1 else "each scene's own"
+    unfinished = len(rows) - len(scored)
+    return means | {"convention": convention(stated), "unfinished": unfinished, "captures": rows}
+
+
+def paired(
+    result: xr.Dataset | Cube, truth: Cube | list[xr.DataArray], peak: float | None
+) -> tuple[xr.DataArray, list[Truth]]:
+    """The result's cubes, and the truth of each as far as there is one."""
     cubes = proportional(as_cube(result["cube"] if isinstance(result, xr.Dataset) else result))
     cubes = cubes if cubes.ndim == 4 else cubes.expand_dims("capture")
-    instrument, pending = _instrument_of(cubes), _pending(result, len(cubes))
+    instrument = _instrument_of(cubes)
     scenes = truth if isinstance(truth, list) and isinstance(truth[0], xr.DataArray) else [truth]
     if peak is not None and not 0 < peak < np.inf:
         raise InputError(f"the peak must be a positive number, but is {peak}.")
@@ -83,34 +125,16 @@ def evaluate(
                 raise InputError(
                     "the truth is blank or infinite. Give the scene that was simulated, or --peak."
                 )
-            exposures += [(part, top) for part in parts]
+            exposures += [Truth(instrument, part, top) for part in parts]
     short_video = len(scenes) == 1 and "frame" in cubes.dims and len(exposures) < len(cubes)
     if short_video and len({labels_of(cube).get("source") for cube in cubes}) == 1:
-        log.info("The truth covers the first %d of %d captures.", len(exposures), len(cubes))
-    elif len(exposures) != len(cubes):
+        return cubes, exposures
+    if len(exposures) != len(cubes):
         raise InputError(
             f"the result has {len(cubes)} captures, but the truth makes {len(exposures)}. Give "
             "each scene, in the order in which they were simulated."
         )
-    rows = []
-    for cube, (exposure, top), unfinished in zip(cubes, exposures, pending, strict=False):
-        values, row = cube.values, {"source": labels_of(cube).get("source", ""), "peak": top}
-        if not unfinished and (known := np.isfinite(values)).any():
-            true = as_seen_by(instrument, exposure)
-            true = true if known.all() else np.where(known, true, np.float32(np.nan))
-            if np.isfinite(true).any():
-                row |= asdict(score(values, true, top, spectral="band" in cube.dims))
-        rows.append(row)
-    scored = [row for row in rows if "psnr_db" in row]
-    if not scored:
-        raise InputError(
-            "the result is unfinished: it holds NaN. Run its command again to resume it."
-        )
-    means = {key: _mean([row[key] for row in scored]) for key in Scores.__annotations__}
-    peaks = {row["peak"] for row in rows}
-    stated = f"{peaks.pop():g}" if len(peaks) == 1 else "each scene's own"
-    unfinished = len(rows) - len(scored)
-    return means | {"convention": convention(stated), "unfinished": unfinished, "captures": rows}
+    return cubes, exposures
 
 
 def _mean(values: list[Any]) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ class Scores:
     psnr_db: float
     ssim: float | None  # None for a picture smaller than the window
     spectral_angle_deg: float | None  # None for video
+    planes: dict[str, list[float | None]]  # the first two, for each plane
+
+
+MEANS = ("psnr_db", "ssim", "spectral_angle_deg")
 
 
 def convention(peak: str) -> str:
@@ -43,9 +48,10 @@ def score(cube: Array, truth: Array, peak: float, *, spectral: bool) -> Scores:
     """Compare two ``(plane, y, x)`` arrays, a plane at a time. NaN in the truth is left out."""
     rows, columns = truth.shape[1:]
     taps = np.exp(-0.5 * ((np.arange(_WINDOW) - _WINDOW // 2) / _SIGMA) ** 2)
-    psnrs, ssims = [], []
+    psnrs: dict[int, float] = {}
+    ssims: dict[int, float] = {}
     products, pair = np.zeros((3, rows, columns)), np.empty((2, rows, columns))
-    for planes in zip(cube, truth, strict=True):
+    for index, planes in enumerate(zip(cube, truth, strict=True)):
         found, true = (np.require(each, np.float32, ["C", "W"]) for each in planes)
         known, sums = np.isfinite(true), np.zeros((2, rows))
         if not known.any():
@@ -54,17 +60,19 @@ def score(cube: Array, truth: Array, peak: float, *, spectral: bool) -> Scores:
         given = found, true, known, float(peak), least, pair, products, sums[0]
         in_parallel(_compare, rows, 4 * true.size, *given)
         error = sums[0].sum() / np.count_nonzero(known)
-        psnrs.append(-10 * np.log10(max(error, 10 ** (-_MOST_PSNR / 10))))
+        psnrs[index] = float(-10 * np.log10(max(error, 10 ** (-_MOST_PSNR / 10))))
         if count := np.count_nonzero(known[(slice(_WINDOW // 2, -(_WINDOW // 2)),) * 2]):
             windows = pair, known, taps / taps.sum(), sums[1]
             in_parallel(_similarity, rows - _WINDOW + 1, 10 * true.size, *windows)
-            ssims.append(sums[1].sum() / count)
+            ssims[index] = float(sums[1].sum() / count)
     angle = None
     if spectral and (lit := products[2] > 0).any():
         both, found, true = products[:, lit]
         cosines = (both / np.sqrt(found * true).clip(1e-300)).clip(-1, 1)
         angle = float(np.degrees(np.arccos(cosines).mean()))
-    return Scores(float(np.mean(psnrs)), float(np.mean(ssims)) if ssims else None, angle)
+    listed = {"psnr_db": psnrs, "ssim": ssims}
+    of_planes = {key: [*map(found_for.get, range(len(truth)))] for key, found_for in listed.items()}
+    return Scores(fmean(psnrs.values()), fmean(ssims.values()) if ssims else None, angle, of_planes)
 
 
 @kernel

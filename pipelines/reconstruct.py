@@ -1,6 +1,7 @@
 """From snapshots to cubes."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 import xarray as xr
 
-from snapcube.cubes.errors import MEMORY_MB, InputError
+from snapcube.cubes.errors import MEMORY_MB, InputError, about
 from snapcube.cubes.io.paths import Location, guarding_reads
 from snapcube.cubes.io.read import Layout, read_variables, without_nodata
 from snapcube.cubes.labels import Quality, labels_of, storable
+from snapcube.pipelines import verdict
 from snapcube.pipelines.execution.batch import Batch, Summary, run_batch
 from snapcube.pipelines.execution.executors import Running
 from snapcube.pipelines.execution.inputs import Reader
@@ -33,10 +35,12 @@ from snapcube.recon.stages import Needs
 from snapcube.recon.subspace import mean_statistics
 from snapcube.sim import loading
 from snapcube.sim.instrument import Instrument, InstrumentOperator
+from snapcube.sim.kernels.jit import Array
 from snapcube.sim.loading import InstrumentLike
 from snapcube.sim.runtime import find_device, most_threads
 
-_SPECTRA = "spectra"  # shared by a capture's tiles, but not stored
+_SPECTRA, _VERDICT = "spectra", "verdict"  # shared by a capture's tiles, but not stored
+_CPU = torch.device("cpu")
 _UNKNOWN_PRIOR = "prior (what determines this one cannot be told, so nothing is reused)"
 
 
@@ -88,8 +92,13 @@ def reconstruct(
     -------
     xarray.Dataset
         ``cube`` is ``(band, y, x)`` or ``(frame, y, x)``, in the scene's units. Beside it are the
-        snapshot, the ``quality`` flags and the history of the steps. A stack adds the dimension
-        ``capture``.
+        snapshot, the ``quality`` flags, the ``misfit``, the verdict ``fit`` and the history of the
+        steps. A stack adds the dimension ``capture``.
+
+    Warns
+    -----
+    UserWarning
+        If ``fit`` is ``"mismatch"``: the snapshot was not taken through this instrument's mask.
 
     Raises
     ------
@@ -120,14 +129,18 @@ def reconstruct(
         instrument = loading.instrument_in(str(instrument or "capture"), held, variables, layout)
     instrument = loading.load_instrument(instrument)
     captures, stacked = captures_in(variables, instrument, plane_axis)
-    captures = [*map(without_nodata, captures)]
     sized = instrument.for_snapshot(captures[0].shape[-2:])
+    with about("the capture"):
+        verdict.check_own_instrument(sized, variables, "the capture")
     recipe = resolve_recipe(recipe, sized.spec.kind, prior, weights)
     job = Reconstruction(sized, recipe, tile, memory_mb, find_device(device), noise)
-    most = 1 if prior else most_threads(job.device)  # a user's function may not suit threads
-    sink = arrays_for(captures)(job, captures, memory_mb, most)
-    run_job(sink, sink)
-    return sink.dataset([*map(labels_of, captures)], stacked)
+    result = job.in_memory(captures, stacked)
+    if not captures[0].chunks:
+        fits, reasons = (np.ravel(result.variables[name].values) for name in ("fit", "fit_reason"))
+        for number in np.flatnonzero(fits == "mismatch"):
+            which = f"capture {number}: " if stacked else ""
+            warnings.warn(f"Mismatch: {which}{reasons[number]}.", stacklevel=2)
+    return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,9 +149,9 @@ class Reconstruction:
 
     instrument: Instrument
     recipe: Recipe
-    side: int | None
-    memory_mb: int
-    device: torch.device
+    side: int | None = None
+    memory_mb: int = MEMORY_MB
+    device: torch.device = _CPU
     noise: float | None = None
 
     def __post_init__(self) -> None:
@@ -167,6 +180,9 @@ class Reconstruction:
             **dict.fromkeys(Record._fields, Field(("tile", "step"))),
             **dict.fromkeys(("rate", "error_bound"), Field(("tile",))),
             **dict.fromkeys(("stop", "stages"), Field(("tile",), object, "")),
+            **dict.fromkeys(verdict.SUMS, Field(("tile",))),
+            **dict.fromkeys(("misfit", "misfit_to_noise"), Field((), is_conclusion=True)),
+            **dict.fromkeys(("fit", "fit_reason"), Field((), object, "", is_conclusion=True)),
         }
 
     @property
@@ -183,15 +199,26 @@ class Reconstruction:
         stated = {} if self.noise is None else {"--noise": float(self.noise)}
         return {"recipe or weights file": self.recipe.digest, "--tile or --memory": chunk, **stated}
 
+    def in_memory(self, captures: Sequence[xr.DataArray], stacked: bool) -> xr.Dataset:
+        """The result of captures that are arrays. It is lazy if they are."""
+        captures = [*map(without_nodata, captures)]
+        # A user's function may not suit threads.
+        most = 1 if self.recipe.prior else most_threads(self.device)
+        sink = arrays_for(captures)(self, captures, self.memory_mb, most)
+        run_job(sink, sink)
+        return sink.dataset([*map(labels_of, captures)], stacked)
+
     def prepare(self, data: xr.DataArray) -> Values:
-        levels = Readout.of(self.instrument, data).levels(self.recipe.estimate_dark, self.noise)
+        readout = Readout.of(self.instrument, data)
+        levels = readout.levels(self.recipe.estimate_dark, self.noise)
+        judged = verdict.judge_snapshot(self.instrument, readout.light[0], levels.dark)
         levels = replace(levels, exposure=float(data.coords.get("exposure", 1)))
         found = []
         if len(self.tiling) > 1 and (pilot := self.recipe.pilot):
             for box in samples(self.tiling, self._most_pixels):
                 readout = Readout.of(self.instrument, data, box)
                 found.append(self._solver(readout, box)(pilot, levels=levels).spectra)
-        return asdict(levels) | {_SPECTRA: mean_statistics(found)}
+        return asdict(levels) | {_SPECTRA: mean_statistics(found), _VERDICT: judged}
 
     def run(
         self,
@@ -221,7 +248,11 @@ class Reconstruction:
             "error_bound": solution.error_bound * (solution.cube.size / cube.size) ** 0.5,
             "stop": solution.stop,
             "stages": storable("; ".join(solution.stages)),
+            **_sums(readout, solution, within(tile.pixels, tile.window)),
         }
+
+    def conclude(self, shared: Values, tiles: Mapping[str, Array]) -> Values:
+        return verdict.concluded(shared[_VERDICT], shared["noise"], tiles)
 
     def _solver(self, readout: Readout, box: Box) -> Callable[..., Solution]:
         light, saturated, noise = readout.readings(self.noise, box)
@@ -238,6 +269,18 @@ class Reconstruction:
         shots = rig.spec.shots
         extra = 0 if rig.camera.is_diagonal else 12 * (rig.geometry.planes + shots) * shots
         return self.memory_mb * 2**20 // (self._needs.bytes_per_pixel + extra)
+
+
+def _sums(readout: Readout, solution: Solution, pixels: Box) -> dict[str, float]:
+    """A tile's part in the misfit: over these pixels of the shots, as far as they were used."""
+    operator, levels, shots = readout.operator, solution.levels, readout.instrument.spec.shots
+    predicted = operator.forward(torch.from_numpy(solution.cube)).numpy() * levels.exposure
+    light = readout.light[:shots] - np.float32(levels.dark)
+    light[:, solution.hot] = np.nan
+    for picture, shot in zip(light, operator.grey.shots, strict=True):
+        picture[shot.flat.numpy() <= 0] = np.nan
+    predicted = predicted.reshape(readout.light.shape)[:shots]
+    return verdict.sums_of(light[:, *pixels], predicted[:, *pixels])
 
 
 @guarding_reads()

@@ -1,7 +1,7 @@
 """From scenes to snapshots."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -144,6 +144,9 @@ class Simulation:
             side = side if len(side) > 1 else side[0]
             values["side_snapshot"] = self.instrument.side_detector.capture(side, rng)
         return values
+
+    def conclude(self, shared: Values, tiles: Mapping[str, Array]) -> Values:
+        return {}
 
     def _light(self, data: xr.DataArray, tile: Tile) -> tuple[Array, Array]:
         """The tile's part of each shot, and of each channel of a side camera."""

@@ -23,9 +23,10 @@ from snapcube.pipelines.evaluate import evaluate
 from snapcube.pipelines.execution.executors import Running, executor_for
 from snapcube.pipelines.execution.inputs import fingerprint
 from snapcube.pipelines.execution.locks import locked
-from snapcube.pipelines.reconstruct import reconstruct
+from snapcube.pipelines.reconstruct import Reconstruction
 from snapcube.pipelines.scenes import exposures_of
 from snapcube.pipelines.simulate import simulate
+from snapcube.pipelines.snapshots import as_variables, captures_in
 from snapcube.recon.recipe import Recipe, RecipeLike, load_recipe, resolve_recipe
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument, varied
@@ -173,7 +174,10 @@ def _run(study: _Study, run: tuple[int, int, int], on_step: Callable[[], None]) 
                 varied(each, {"mask.seed": each.spec.mask.seed + seed}) for each in (nominal, true)
             )
         scene = scene.compute(scheduler="synchronous")
-        scores = evaluate(reconstruct(simulate(scene, true, seed), nominal, study.recipe), scene)
+        captures, stacked = captures_in(as_variables(simulate(scene, true, seed)), nominal)
+        sized = nominal.for_snapshot(captures[0].shape)
+        job = Reconstruction(sized, resolve_recipe(study.recipe, sized.spec.kind))
+        scores = evaluate(job.in_memory(captures, stacked), scene)
     except (InputError, RuntimeError, MemoryError) as error:
         return WorkError(str(error).partition("\n")[0])
     return {key: scores[key] for key in SCORES if scores[key] is not None}

@@ -185,7 +185,7 @@ def _distrust(data: DataTerm[Operator], video: Tensor) -> Tensor | None:
         return None
     both = torch.stack([data.operator.adjoint(each).mean(0) for each in (misses, excused)])
     misses, excused = blurred(both, _DISTRUST_PX)
-    return (misses / (excused + 1e-30) - 1).clamp(0, 1)
+    return torch.clamp(misses / (excused + 1e-30) - 1, 0, 1)
 
 
 def _filled(data: DataTerm[CodedSum], cube: Tensor) -> DataTerm[CodedSum]:

@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 done, 1 some work failed, 2 bad input."""
+"""The command line. Exit status: 0 done, 1 some work failed or is a mismatch, 2 bad input."""
 
 import atexit
 import gc
@@ -8,7 +8,7 @@ import typer
 
 from snapcube import __version__
 from snapcube.commands.batches import reconstruct, simulate
-from snapcube.commands.files import convert, demo, evaluate, info, report
+from snapcube.commands.files import convert, demo, evaluate, info, report, spectra
 from snapcube.commands.instruments import calibrate, design, sweep
 from snapcube.commands.methods import check, restore, train
 from snapcube.commands.terminal import say
@@ -25,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_FIRST = demo, simulate, reconstruct, evaluate, report, check, info, convert
+_FIRST = demo, simulate, reconstruct, evaluate, spectra, report, check, info, convert
 for command in (*_FIRST, sweep, design, calibrate, restore, train):
     app.command()(command)
 

@@ -12,7 +12,7 @@ from snapcube.cubes.errors import InputError, WorkError
 from snapcube.cubes.io.paths import Location
 from snapcube.pipelines.execution.executors import Progress, Running, Work, executor_for
 from snapcube.pipelines.execution.inputs import Capture, Reader, expanded, survey
-from snapcube.pipelines.execution.jobs import Job, Values
+from snapcube.pipelines.execution.jobs import Job, Values, tile_numbers
 from snapcube.pipelines.execution.locks import Lock, LostLeaseError, locked
 from snapcube.pipelines.execution.outputs import Output
 from snapcube.pipelines.execution.placement import Placed, Plan
@@ -53,6 +53,8 @@ class Summary:
         How many converged in every tile.
     remarks
         Notes on how scenes were resampled.
+    mismatches, doubts
+        By their inputs, why those captures whose ``fit`` is a mismatch or doubtful are so.
     """
 
     outputs: list[str] = field(default_factory=list)
@@ -62,6 +64,8 @@ class Summary:
     unsettled: list[str] = field(default_factory=list)
     converged: int = 0
     remarks: set[str] = field(default_factory=set)
+    mismatches: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
 
 
 def run_batch(
@@ -153,8 +157,12 @@ class _Store:
         self.captures: dict[tuple[int, int], Capture] = {}
         self.unfinished: list[tuple[Task, Sequence[int]]] = []
         self.total, self.flushed = 0, time.monotonic()
+        self.numbers = [  # as the ledger will have them, once it is flushed
+            {name: column(g.ledger.group, name) for name in ("done", *tile_numbers(g.ledger.job))}
+            for g in groups
+        ]
         for index, group in enumerate(groups):
-            done = column(group.ledger.group, "done")
+            done = self.numbers[index]["done"]
             for capture, number in zip(group.captures, group.numbers, strict=True):
                 if not capture.error:
                     self.captures[index, number] = capture
@@ -182,6 +190,11 @@ class _Store:
             }
             ledger.note((task.number,), stored)
             ledger.note((task.number, task.tile), {**outcome[1], "done": True})
+            tiles = {name: rows[task.number] for name, rows in self.numbers[task.group].items()}
+            for name, row in tiles.items():
+                row[task.tile] = outcome[1].get(name, True)
+            if tiles.pop("done").all():
+                ledger.note((task.number,), ledger.job.conclude(outcome[0], tiles))
         self.done += task.tile is not None
         self.progress(self.done, self.total)
         if time.monotonic() - self.flushed >= FLUSH_SECONDS:
@@ -207,10 +220,16 @@ class _Store:
         summary.remarks = {c.labels["resampling"] for c in captures if "resampling" in c.labels}
         for group in self.groups:
             if "stop" in group.ledger.job.fields:
-                stops = column(group.ledger.group, "stop")
+                stops, fits, reasons = (
+                    column(group.ledger.group, name) for name in ("stop", "fit", "fit_reason")
+                )
                 for capture, number in zip(group.captures, group.numbers, strict=True):
                     summary.converged += bool((stops[number] == "converged").all())
                     summary.unsettled += [capture.key] * bool((stops[number] == "unsettled").any())
+                    if reasons[number]:
+                        mismatch = fits[number] == "mismatch"
+                        listed = summary.mismatches if mismatch else summary.doubts
+                        listed[capture.key] = str(reasons[number])
         return summary
 
 

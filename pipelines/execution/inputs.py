@@ -35,6 +35,7 @@ from snapcube.cubes.labels import BAND_COORDS, Labels, labels_of, storable
 from snapcube.pipelines.execution.jobs import window_of
 from snapcube.pipelines.scenes import exposures_of
 from snapcube.pipelines.snapshots import captures_in
+from snapcube.pipelines.verdict import check_own_instrument
 from snapcube.sim.inferred import SNAPSHOT_NAMES
 from snapcube.sim.instrument import Instrument, recorded_instrument
 from snapcube.sim.loading import InstrumentLike, instrument_in, is_data_file, load_instrument
@@ -133,6 +134,9 @@ class Reader:
             axis, name = self.layout.plane_axis, self.layout.variable
             captures, stacked = captures_in(variables, instrument, axis, location, name)
         sized = instrument.for_snapshot(captures[0].shape[-2:])
+        if self.instrument:
+            with reading(location, "an instrument"):
+                check_own_instrument(sized, variables, location)
         parts = [Part(each, {"source": location} | labels_of(each), sized) for each in captures]
         return parts, stacked
 

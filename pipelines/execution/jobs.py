@@ -25,6 +25,7 @@ class Field:
     fill: object = np.nan
     attrs: Mapping[str, Any] = field(default_factory=dict)
     is_coordinate: bool = False
+    is_conclusion: bool = False
 
     @property
     def is_picture(self) -> bool:
@@ -40,6 +41,7 @@ class Job(Protocol):
 
     ``prepare`` gives the fields that have no dimensions, which a capture's tiles share. ``run``
     gives a tile's part of each picture, and its row of each field that has the dimension ``tile``.
+    ``conclude`` gives the fields that are conclusions, once all the capture's tiles are made.
     """
 
     @property
@@ -73,6 +75,19 @@ class Job(Protocol):
         on_step: Callable[[], None],
     ) -> Values:
         """``number`` counts the captures. ``on_step`` is called often, and may raise to cancel."""
+
+    def conclude(self, shared: Values, tiles: Mapping[str, Array]) -> Values:
+        """``tiles`` has each field that is one number for each tile."""
+
+
+def tile_numbers(job: Job) -> list[str]:
+    """The names of the fields that are one number for each tile."""
+    return [k for k, f in job.fields.items() if f.dims == ("tile",) and f.dtype is not object]
+
+
+def conclusions(job: Job, shared: Values, *tiles: Values) -> Values:
+    """Those of a capture, from the values of all its tiles."""
+    return job.conclude(shared, {k: np.array([t[k] for t in tiles]) for k in tile_numbers(job)})
 
 
 def picture_fields(instrument: Instrument) -> dict[str, Field]:

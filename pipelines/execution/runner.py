@@ -14,7 +14,14 @@ import xarray as xr
 from snapcube.cubes.errors import MEMORY_MB
 from snapcube.cubes.labels import LABELS, Labels, label_coords
 from snapcube.pipelines.execution.executors import Done, Executor, Work, local_threads, same
-from snapcube.pipelines.execution.jobs import Job, Values, described, shape_of
+from snapcube.pipelines.execution.jobs import (
+    Job,
+    Values,
+    conclusions,
+    described,
+    shape_of,
+    tile_numbers,
+)
 from snapcube.pipelines.execution.tiles import size_of
 from snapcube.sim.runtime import usual_defaults
 
@@ -82,6 +89,7 @@ class Arrays:
 
     def __post_init__(self) -> None:
         self.jobs: Sequence[Job] = [self.job]
+        self._made: dict[int, list[Values]] = {}
         self.work: Work[Task] = partial(perform, self.job)
 
     def left(self) -> list[tuple[Task, Sequence[int]]]:
@@ -102,6 +110,10 @@ class Arrays:
 
     def record(self, task: Task, outcome: Any) -> Values | None:
         job, count, found = self.job, len(self.inputs), outcome[0] | outcome[1]
+        if task.tile is not None:
+            made = self._made.setdefault(task.number, [])
+            made.append({name: found[name] for name in tile_numbers(job)})
+            found |= conclusions(job, outcome[0], *made)  # the last tile's stay
         for name, spec in job.fields.items() if task.tile is not None else ():
             if spec.is_picture and count == len(job.tiling) == 1:
                 self.values[name] = found[name][None]  # which spares a copy
@@ -169,6 +181,10 @@ class LazyArrays(Arrays):
             return da.from_delayed(delayed(np.asarray)(values[name], spec.dtype), size, spec.dtype)
 
         def capture(outcomes: dict[int | None, Any]) -> Any:
+            if spec.is_conclusion:
+                numbers = delayed(lambda values, keys: {key: values[key] for key in keys})
+                made = [numbers(outcomes[n][1], tile_numbers(self.job)) for n in range(len(tiling))]
+                return piece(delayed(partial(conclusions, self.job))(outcomes[0][0], *made), ())
             if not spec.dims:
                 return piece(next(iter(outcomes.values()))[0], ())
             tiles = [(outcomes[n][1], tiling[n]) for n in range(len(tiling))]

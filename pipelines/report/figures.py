@@ -11,15 +11,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snapcube.cubes.colour import linear_colour, true_colour, white_level
+from snapcube.cubes.cube import as_cube
 from snapcube.cubes.errors import InputError, size_text
 from snapcube.cubes.io.write import staged
+from snapcube.pipelines.evaluate import Cube
+from snapcube.pipelines.report.page import Viewer, viewer_of
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.kernels.jit import Array
 
 _CORNER = 24  # pixels of a mask that are drawn
 
 
-def draw(subject: xr.Dataset | Instrument) -> Figure:
+def draw(
+    subject: xr.Dataset | Instrument, *, viewer: bool = False, truth: Cube | None = None
+) -> Figure | Viewer:
     """Draw a first look at a result, a capture or an instrument.
 
     Parameters
@@ -27,16 +32,24 @@ def draw(subject: xr.Dataset | Instrument) -> Figure:
     subject
         What ``reconstruct``, ``simulate`` or ``load_instrument`` gave. Of a batch, the first
         capture is drawn.
+    viewer
+        For a result: give the page of ``snapcube report`` in place of a figure.
+    truth
+        The scene, to show beside the result in that page. It implies ``viewer``.
 
     Returns
     -------
-    matplotlib.figure.Figure
-        It shows itself in a notebook.
+    matplotlib.figure.Figure or Viewer
+        Either shows itself in a notebook.
 
     Examples
     --------
     >>> snapcube.draw(snapcube.load_instrument("lab-cassi")).savefig("instrument.png")
     """
+    if viewer or truth is not None:
+        if not isinstance(subject, xr.Dataset) or "cube" not in subject:
+            raise InputError("the viewer shows a result. Give what reconstruct gave.")
+        return viewer_of(subject, [] if truth is None else [as_cube(truth)])
     if isinstance(subject, Instrument):
         return instrument_figure(subject.sized())
     if not isinstance(subject, xr.Dataset) or "snapshot" not in subject:

@@ -1,101 +1,137 @@
 """One self-contained web page about a result or a batch."""
 
-import base64
-import io
+import html
 import json
 import math
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-import torch
 import xarray as xr
-from PIL import Image
+from plotly.offline import get_plotlyjs
 
-from snapcube.cubes.colour import true_colour, white_level
 from snapcube.cubes.errors import InputError, reading, size_text
 from snapcube.cubes.io.paths import exists, note_read
 from snapcube.cubes.io.read import open_ours
-from snapcube.cubes.io.stores import is_store, variables_of
+from snapcube.cubes.io.stores import is_store
 from snapcube.cubes.io.write import check_new_file, staged
-from snapcube.cubes.labels import Quality, labels_of
-from snapcube.pipelines.evaluate import evaluate
-from snapcube.pipelines.execution.jobs import window_of
+from snapcube.pipelines.evaluate import Truth, evaluate, paired
 from snapcube.pipelines.execution.store import open_groups
 from snapcube.pipelines.metrics import score_texts
-from snapcube.recon.driver import STOPS
-from snapcube.sim.instrument import Instrument, recorded_instrument
+from snapcube.pipelines.report.panels import panels, thumbnail
 from snapcube.sim.kernels.jit import Array
 
-MOST_SHOWN = 12  # captures with pictures; every capture is in the table
-_VOXELS_SHOWN = 24_000_000  # in the whole page
-_MOST_SIDE, _MOST_CURVES, _MOST_POINTS = 768, 16, 300
-_STRIP_VOXELS = 2**24
+MOST_IN_FULL = 12  # captures, unless they are chosen
+MOST_VOXELS = 2**25  # in a page, with those of the truths
+# Each status, the most urgent first, and what it says of a capture.
+_STATUSES = {
+    "failed": "There is no cube",
+    "unfinished": "The cube is not whole. Run its command again",
+    "mismatch": "Do not use this cube",
+    "doubtful": "Treat this cube with care",
+    "unsettled": "Treat this cube with care: its last steps were large, or growing",
+    "not judged": "An earlier version made this cube, and gave no verdict",
+    "good": "The cube fits its snapshot, and nothing speaks against the instrument",
+}
+
+Truths = Callable[[int, bool], list[xr.DataArray]]
+
+
+@dataclass
+class _Row:
+    """A capture. Its ``number`` counts those of the whole result, from one."""
+
+    number: int
+    dataset: xr.Dataset
+    index: int
+    source: str
+    status: str
+    reason: str
+    misfit: float
+    misfit_to_noise: float
+    begun: bool
+    scores: str = ""
+    truth: Truth | None = None
+    thumbnail: str = ""
+    panels: dict[str, Any] | None = None
+
+    @property
+    def capture(self) -> xr.Dataset:
+        return self.dataset.isel(capture=self.index)
+
+    @property
+    def voxels(self) -> int:
+        return math.prod(self.dataset["cube"].shape[1:]) * (2 if self.truth else 1)
+
+    @property
+    def verdict(self) -> str:
+        said = _STATUSES[self.status] + (f": {self.reason.rstrip('.')}." if self.reason else ".")
+        if math.isnan(self.misfit):
+            return said
+        said += f" It misses the snapshot by {self.misfit:.2%}"
+        if math.isfinite(self.misfit_to_noise):
+            return f"{said}, which is {self.misfit_to_noise:.1f} times the noise."
+        return said + ("." if self.status == "not judged" else ", and no noise was found.")
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """The page, as a notebook shows it.
+
+    Attributes
+    ----------
+    page
+        Its HTML, which needs no network.
+    """
+
+    page: str
+
+    def __repr__(self) -> str:
+        return "<Viewer, for a notebook>"
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" style="width: 100%; height: 900px; border: 0"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.page)}"></iframe>'
+
+
+def viewer_of(result: xr.Dataset, truths: list[xr.DataArray]) -> Viewer:
+    return Viewer(_page("Result", _as_groups([result.copy()]), lambda *_: truths, None, None))
 
 
 def write_report(
     result: str,
     output: Path,
-    truths: Callable[[int, bool], list[xr.DataArray]] = lambda *_: [],
+    truths: Truths = lambda *_: [],
     peak: float | None = None,
     *,
+    captures: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """``truths`` gives any true scenes, from the number of planes and whether they are colour."""
+    """``truths`` gives any true scenes, from the number of planes and whether they are colour.
+
+    ``captures`` names those that are shown in full, as in ``1,4-6``.
+    """
     check_new_file(output, (".html", ".htm"), overwrite)
-    groups = _result_groups(result)
-    rows, convention = [], ""
-    for dataset in groups:
-        cube = dataset["cube"]
-        scenes = truths(cube.shape[1], "channel" in cube.dims)
-        scenes = [s for s in scenes if len(groups) == 1 or s.shape[-2:] == cube.shape[-2:]]
-        scores = evaluate(dataset, scenes, peak) if scenes else {}
-        convention = scores.get("convention", convention)
-        rows += _rows(dataset, scores.get("captures"))
-    # Those in trouble come first in the choice of pictures, as long as they have any.
-    started = (row for row in rows if row["started"])
-    wanted = sorted(started, key=lambda row: row["status"] in ("finished", "converged"))
-    shown = sorted(wanted[:MOST_SHOWN], key=rows.index)
-    pictures: list[dict[str, Any]] = []
-    for row in shown:
-        row["shown"] = len(pictures)
-        with reading(result, "a result"):
-            found = _pictures(row["dataset"], row["number"], _VOXELS_SHOWN // len(shown))
-            pictures.append(found | {"name": row["source"], "scores": row["scores"]})
-    first, counts = groups[0].attrs, Counter(row["status"] for row in rows)
-    facts = {
-        "Instrument": json.loads(first["instrument"]).get("name", "unnamed"),
-        "Recipe": json.loads(first["recipe"])["name"],
-        "Cube": ", ".join(size_text(dataset["cube"].shape[1:]) for dataset in groups),
-        "Captures": ", ".join(f"{count} {status}" for status, count in counts.items()),
-        "snapcube": first["snapcube_version"],
-    }
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    pages = jinja2.Environment(loader=loader, autoescape=True)
-    page = pages.get_template("report.html").render(
-        title=Path(result).name, facts=facts, rows=rows, pictures=pictures, convention=convention
-    )
+    with reading(result, "a result"):
+        if not exists(result):
+            raise InputError("no such file or folder. Check the path.")
+        note_read(result)
+        opened = open_groups(result).values() if is_store(result) else [open_ours(result)]
+        groups = _as_groups([each or xr.Dataset() for each in opened])
+    page = _page(result, groups, truths, peak, captures)
     with staged(output) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _result_groups(result: str) -> list[xr.Dataset]:
+def _as_groups(groups: list[xr.Dataset]) -> list[xr.Dataset]:
     """Each with the dimension ``capture``."""
-    with reading(result, "a result"):
-        if not exists(result):
-            raise InputError("no such file or folder. Check the path.")
-        if is_store(result):
-            note_read(result)
-            groups = list(open_groups(result).values())
-        else:
-            groups = [open_ours(result) or xr.Dataset()]
-        if not all("cube" in dataset and "recipe" in dataset.attrs for dataset in groups):
-            raise InputError(
-                "is not a result. Give the .zarr or .nc output of snapcube reconstruct."
-            )
+    if not all("cube" in dataset and "recipe" in dataset.attrs for dataset in groups):
+        raise InputError("is not a result. Give the .zarr or .nc output of snapcube reconstruct.")
     fixed = ("mask", "dark_frame", "flat_frame", "dead_pixels")
     for dataset in (each for each in groups if "capture" not in each.dims):
         own = dataset.drop_vars(fixed, errors="ignore")
@@ -103,112 +139,83 @@ def _result_groups(result: str) -> list[xr.Dataset]:
     return groups
 
 
-def _rows(dataset: xr.Dataset, scores: list[dict[str, Any]] | None) -> list[dict[str, Any]]:
+def _page(
+    result: str, groups: list[xr.Dataset], truths: Truths, peak: float | None, chosen: str | None
+) -> str:
+    rows, convention = list[_Row](), ""
+    for dataset in groups:
+        cube, own = dataset["cube"], _rows(dataset, len(rows) + 1)
+        scenes = truths(cube.shape[1], "channel" in cube.dims)
+        if scenes := [s for s in scenes if len(groups) == 1 or s.shape[-2:] == cube.shape[-2:]]:
+            scores, pairs = evaluate(dataset, scenes, peak), paired(dataset, scenes, peak)[1]
+            convention = scores["convention"]
+            for row, scored, truth in zip(own, scores["captures"], pairs, strict=False):
+                row.scores, row.truth = ", ".join(map(" ".join, score_texts(scored).items())), truth
+        rows += own
+    rows.sort(key=lambda row: [*_STATUSES].index(row.status))
+    shown = _in_full(rows, chosen)
+    stride = math.ceil((sum(row.voxels for row in shown) / MOST_VOXELS) ** 0.5)
+    with reading(result, "a result"):
+        for row in shown:
+            row.panels = panels(row.capture, row.truth and row.truth.values(), stride)
+            row.misfit = row.panels["misfit"] if row.status == "not judged" else row.misfit
+        for row in (row for row in rows if row.begun):
+            row.thumbnail = thumbnail(row.dataset["cube"][row.index])
+    first = groups[0].attrs
+    facts = {
+        "Instrument": json.loads(first["instrument"]).get("name", "unnamed"),
+        "Recipe": json.loads(first["recipe"])["name"],
+        "Cube": ", ".join(size_text(dataset["cube"].shape[1:]) for dataset in groups),
+        "snapcube": first["snapcube_version"],
+    }
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
+    pages.tests["known"] = math.isfinite
+    return pages.get_template("report.html").render(
+        title=Path(result).name,
+        counts=Counter(row.status for row in rows),
+        facts=facts,
+        rows=rows,
+        shown=shown,
+        limit=max((row.panels["limit"] for row in shown if row.panels), default=1),
+        convention=convention,
+        plotly=get_plotlyjs(),
+    )
+
+
+def _rows(dataset: xr.Dataset, first: int) -> list[_Row]:
     count = dataset.sizes["capture"]
 
-    def texts(name: str) -> Array:
-        return np.broadcast_to(dataset[name].values if name in dataset.variables else "", count)
+    def column(name: str, absent: str | float) -> Array:
+        return np.broadcast_to(dataset[name].values if name in dataset.variables else absent, count)
 
-    sources, errors, stops = texts("source"), texts("error"), dataset["stop"].values
-    residuals, rates, rows = dataset["residual"].values, dataset["rate"].values, []
-    for number in range(count):
-        tiles = stops[number].tolist()
-        status = max(tiles, key=(*STOPS, "").index) or "unfinished"
-        last = [each[np.isfinite(each)][-1] for each in residuals[number] if np.isfinite(each[0])]
-        known = rates[number][np.isfinite(rates[number])]
-        unsettled = [str(n) for n, stop in enumerate(tiles, 1) if stop == "unsettled" and tiles[1:]]
-        remark = "Tiles " + ", ".join(unsettled) if unsettled else ""
-        scored = score_texts(scores[number] if scores else {})
-        rows.append(
-            {
-                "dataset": dataset,
-                "number": number,
-                "source": str(sources[number]) or f"capture {number + 1}",
-                "status": "failed" if errors[number] else status,
-                "started": any(tiles),
-                "remark": str(errors[number]) or remark,
-                "residual": f"{max(last):.2%}" if last else "",
-                "rate": f"{known.max():.3f}" if known.size else "",
-                "scores": ", ".join(map(" ".join, scored.items())),
-            }
-        )
+    sources, errors, reasons = (column(name, "") for name in ("source", "error", "fit_reason"))
+    misfits, ratios = (column(name, np.nan) for name in ("misfit", "misfit_to_noise"))
+    fits, rows = column("fit", "not judged"), []
+    for index, stops in enumerate(dataset["stop"].values.tolist()):
+        troubles = {"failed": errors[index], "unfinished": "" in stops}
+        troubles |= {"unsettled": "unsettled" in stops, str(fits[index]): True}
+        status = next(each for each in _STATUSES if troubles.get(each))
+        source, reason = str(sources[index]) or "unnamed", str(errors[index] or reasons[index])
+        sizes = float(misfits[index]), float(ratios[index])
+        rows.append(_Row(first + index, dataset, index, source, status, reason, *sizes, any(stops)))
     return rows
 
 
-def _pictures(dataset: xr.Dataset, number: int, voxels: int) -> dict[str, Any]:
-    capture = dataset.isel(capture=number)
-    planes, size = len(capture["cube"]), capture["cube"].shape[-2:]
-    stride = math.ceil(max(max(size) / _MOST_SIDE, (planes * math.prod(size) / voxels) ** 0.5))
-    instrument = recorded_instrument(variables_of(capture))
-    assert instrument is not None
-    values, misfit = _shrunk_cube_and_misfit(capture, instrument, stride)
-    cube = xr.DataArray(values, instrument.plane_coords, (instrument.plane_dim, "y", "x"))
-    top = float(np.nanmax(values, initial=0)) or 1.0
-    snapshot = _first_shot(capture)[::stride, ::stride]
-    limit = white_level(np.abs(misfit))
-    signed = np.nan_to_num(misfit / limit).clip(-1, 1)[..., None]
-    axis = next(iter(instrument.plane_coords.values()))
-    quality, labels = capture["quality"].values, labels_of(capture["cube"])
-    return {
-        "video": instrument.spec.kind == "video",
-        "axis": axis.values.tolist(),
-        "unit": axis.attrs["units"],
-        "size": list(values.shape[1:]),
-        "stride": stride,
-        "top": top,
-        "white": white_level(values),
-        # The root keeps the shadows' spectra usable in eight bits.
-        "planes": [_png(np.sqrt(np.nan_to_num(plane / top).clip(0, 1))) for plane in values],
-        "colour": _png(true_colour(cube) / 255),
-        "snapshot": _png(np.nan_to_num(snapshot / white_level(snapshot))),
-        "residual": _png(
-            1 - signed.clip(0) * [0.2, 0.85, 0.85] + signed.clip(max=0) * [0.85, 0.6, 0.2]
-        ),
-        "limit": limit,
-        "flags": ", ".join(
-            f"{np.mean(quality & flag > 0):.2%} {str(flag.name).lower().replace('_', ' ')}"
-            for flag in Quality
-            if (quality & flag).any()
-        ),
-        "labels": {key: labels[key] for key in ("acquired", "resampling") if key in labels},
-        "curves": {name: _curves(capture[name].values) for name in ("residual", "change")},
-    }
-
-
-def _shrunk_cube_and_misfit(
-    capture: xr.Dataset, instrument: Instrument, stride: int
-) -> tuple[Array, Array]:
-    """Every ``stride``-th pixel of the cube and of y - Hx, from one pass over strips."""
-    planes, rows, columns = instrument.camera.cube_shape
-    misfit = instrument.detector.light(_first_shot(capture)) - float(capture["dark"])
-    misfit /= float(capture["exposure"])
-    step, strips = stride * max(1, _STRIP_VOXELS // (planes * columns * stride)), []
-    for top in range(0, rows, step):
-        window = slice(top, min(top + step, rows)), slice(0, columns)
-        strip = np.require(window_of(capture["cube"], *window), requirements=["C", "W"])
-        light = instrument.part(*window).forward(torch.from_numpy(strip)).numpy()
-        light = light[0] if light.ndim == 3 else light
-        strip = strip.mean(1) if strip.ndim == 4 else strip
-        misfit[top : top + len(light)] -= light
-        strips.append(strip[:, ::stride, ::stride].copy())
-    return np.concatenate(strips, axis=1), misfit[::stride, ::stride]
-
-
-def _first_shot(capture: xr.Dataset) -> Array:
-    return capture["snapshot"].isel(shot=0, missing_dims="ignore").values
-
-
-def _curves(tiles: Array) -> list[list[tuple[int, float]]]:
-    """``(step, value)`` points of the tiles that ended worst."""
-    curves = [
-        [(step + 1, float(f"{v:.3g}")) for step, v in enumerate(tile) if v > 0] for tile in tiles
-    ]
-    worst = sorted(filter(None, curves), key=lambda curve: -curve[-1][1])[:_MOST_CURVES]
-    return [curve[:: -1 - len(curve) // _MOST_POINTS][::-1] for curve in worst]
-
-
-def _png(values: Array) -> str:
-    file = io.BytesIO()
-    picture = Image.fromarray((values.clip(0, 1) * 255).round().astype(np.uint8))
-    picture.save(file, "png", compress_level=3)
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+def _in_full(rows: Sequence[_Row], chosen: str | None) -> list[_Row]:
+    """Those that were chosen, or else the first few, as far as they fit at full resolution."""
+    begun = [row for row in rows if row.begun]
+    if chosen is None:
+        sizes = np.cumsum([row.voxels for row in begun[:MOST_IN_FULL]])
+        return begun[: max(1, int((sizes <= MOST_VOXELS).sum()))]
+    spans = []
+    for part in re.split(r"\s*[,; ]\s*", re.sub(r"\s*-\s*", "-", chosen).strip(" ,;")):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= len(rows):
+            raise InputError(
+                f"--captures {chosen}: the result has the captures 1 to {len(rows)}. Write some "
+                "of those numbers, as in 1,4-6."
+            )
+        spans.append(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return [row for row in begun if any(row.number in span for span in spans)]

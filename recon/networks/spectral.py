@@ -164,7 +164,7 @@ def _inherit(
     layer: nn.Module, source: nn.Module, outputs: Tensor | None = None, inputs: Tensor | None = None
 ) -> None:
     """Put the source's channels at these places in the layer, or else first."""
-    weight, known = (each.get_parameter("weight") for each in (layer, source))
+    weight, known = (each.get_parameter("weight").data for each in (layer, source))
     if isinstance(layer, nn.ConvTranspose2d):
         weight, known = weight.transpose(0, 1), known.transpose(0, 1)
     outputs = torch.arange(len(known)) if outputs is None else outputs

@@ -94,14 +94,19 @@ def _run(title: str, job: Callable[..., Summary], running: Running) -> None:
     if summary.unsettled:
         named = ", ".join(summary.unsettled[:_MOST_NAMED])
         say(f"Did not settle ({len(summary.unsettled)}): {named}")
+    for word, reasons in (("Doubtful", summary.doubts), ("Mismatch", summary.mismatches)):
+        for key, reason in list(reasons.items())[:_MOST_NAMED]:
+            say(f"{word}: {key}: {reason}.")
     counts = {
         "done earlier": summary.resumed,
         "converged": summary.converged,
+        "doubtful": len(summary.doubts),
+        "mismatched": len(summary.mismatches),
         "failed": len(summary.failures),
     }
     details = "".join(f", {count} {word}" for word, count in counts.items() if count)
     outputs = ", ".join(summary.outputs[:3]) + (" and more" if summary.outputs[3:] else "")
     good = summary.captures - len(summary.failures)
     say(f"{good} of {summary.captures} captures{outputs and f' in {outputs}'}{details}.")
-    if summary.failures:
+    if summary.failures or summary.mismatches:
         raise Exit(1)

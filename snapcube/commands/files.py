@@ -1,6 +1,7 @@
-"""The commands that look at files: demo, evaluate, report, info and convert."""
+"""The commands that look at files: demo, evaluate, spectra, report, info and convert."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from snapcube.commands import options
 from snapcube.commands.terminal import print_table, say
-from snapcube.cubes.errors import InputError
+from snapcube.cubes.errors import InputError, reading
 
 if TYPE_CHECKING:
     from snapcube.cubes.io.read import Layout
@@ -38,6 +39,7 @@ def evaluate(
     ],
     as_json: options.Json = False,
     peak: Peak = None,
+    planes: Annotated[bool, Option("--planes", help="Also score each band or frame.")] = False,
 ) -> None:
     """Score a result against the truth: PSNR, SSIM and spectral angle."""
     from snapcube.cubes.io.read import Layout, open_ours, read_cube
@@ -50,10 +52,48 @@ def evaluate(
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
+        if planes:
+            _print_planes(scores, cube.coords.get("wavelength"))
         _print_scores(scores)
     if scores["unfinished"]:
         say(f"{scores['unfinished']} unfinished captures were not scored.")
         raise Exit(1)
+
+
+@options.with_layout
+def spectra(
+    layout: Layout,
+    result: Annotated[str, Argument(help="A result, or any cube.")],
+    at: Annotated[
+        list[str] | None, Option(metavar="ROW,COLUMN", help="A pixel, counted from zero.")
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TOP:BOTTOM,LEFT:RIGHT", help="A region, which ends before BOTTOM and RIGHT."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv file; by default, the terminal.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write the spectra or time courses of pixels and regions as CSV. Repeat either option."""
+    from snapcube.cubes.io.read import read_cube
+    from snapcube.cubes.io.write import check_new_file, staged
+    from snapcube.pipelines.spectra import spectra_at, write_csv
+
+    if not (places := [*(at or ()), *(region or ())]):
+        raise InputError("name a pixel or a region, as in: --at 40,60 --region 10:20,30:45")
+    if output:
+        check_new_file(output, [".csv"], overwrite)
+    with reading(result, "a cube"):
+        found = spectra_at(read_cube(result, layout), places)
+    if not output:
+        return write_csv(found, sys.stdout)
+    with staged(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        write_csv(found, file)
+    return say(f"Wrote {output}.")
 
 
 @options.with_layout
@@ -62,7 +102,10 @@ def report(
     result: Result,
     output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
     truth: Annotated[
-        list[str] | None, Option(help="A scene, for scores. Repeat it for a batch.")
+        list[str] | None, Option(help="A scene to score and show beside it. Repeat it for a batch.")
+    ] = None,
+    captures: Annotated[
+        str | None, Option(metavar="1,4-6", help="Those to show in full; by default, the worst.")
     ] = None,
     peak: Peak = None,
     overwrite: options.Overwrite = False,
@@ -72,7 +115,7 @@ def report(
     from snapcube.pipelines.report.page import write_report
 
     truths = partial(read_scenes, truth or [], layout)
-    write_report(result, output, truths, peak, overwrite=overwrite)
+    write_report(result, output, truths, peak, captures=captures, overwrite=overwrite)
     say(f"Wrote {output}.")
 
 
@@ -135,6 +178,19 @@ def convert(
         raise InputError("name one output, as in: snapcube convert scene.hdr scene.tif")
     written = convert_file(source, target or output or "", layout, overwrite=overwrite)
     say(f"Wrote {written[0]}" + (f" and {len(written) - 1} more." if written[1:] else "."))
+
+
+def _print_planes(scores: dict[str, Any], wavelengths: Any) -> None:
+    from snapcube.pipelines.metrics import score_texts
+
+    rows, captures = {}, scores["captures"]
+    for number, capture in enumerate(captures, 1):
+        planes = capture.get("planes", {})
+        for index, values in enumerate(zip(*planes.values(), strict=True)):
+            name = f"Plane {index}" if wavelengths is None else f"{float(wavelengths[index]):g} nm"
+            name = f"Capture {number}, {name.lower()}" if captures[1:] else name
+            rows[name] = ", ".join(score_texts(dict(zip(planes, values, strict=True))).values())
+    print_table(rows)
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
