@@ -55,7 +55,7 @@ def judge_snapshot(instrument: Instrument, light: Array, dark: float) -> Verdict
     absent = own.most < _ABSENT * due or (own.least < 0 and own.most < _HALF * due)
     if absent or other > max(own.most + _LEAD, _PLAIN - 0.1):
         remedy = "Check that it was taken with this mask, or run snapcube calibrate"
-        remedy = f"It does {cause}" if other > max(own.most, _ABSENT) else remedy
+        remedy = f"It would {cause}" if other > max(own.most, _ABSENT) else remedy
         return Verdict("mismatch", f"the snapshot does not match the instrument's mask. {remedy}")
     if own.most < _WEAK * due:
         return Verdict(
@@ -130,7 +130,7 @@ def _slips(instrument: Instrument, light: Array) -> Iterator[tuple[str, Array]]:
         if other.shape == mask.shape:
             yield f"with the mask {change}", _flat(replace(instrument, mask=other.copy()).camera)
     down, right = likeliest_shift(light, flat)
-    moved = f"with the mask moved {down} pixels down and {right} to the right"
+    moved = f"with the mask moved down by {down} and right by {right}"
     yield moved, np.roll(flat, (down, right), (0, 1))
     for key, value in _other_steps(instrument):
         with suppress(InputError):  # which a mask of a fixed size raises for most

@@ -1,12 +1,15 @@
+import base64
 import re
 import shutil
 import zipfile
 from pathlib import Path
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 import xarray as xr
 from playwright.sync_api import expect, sync_playwright
+from selenium import webdriver
 
 import snapcube
 from snapcube.cubes.synthetic import still_life
@@ -118,6 +121,25 @@ def test_the_pictures_zoom_together_and_work_by_keyboard_on_a_phone(page, spectr
     expect(shown.locator("#hint")).to_contain_text("Write a pixel")
     shown.wait_for_timeout(400)
     assert shown.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_firefox_shows_the_stores_spectra_and_picture(spectral):
+    firefox, driver = (shutil.which(name) for name in ("firefox-esr", "geckodriver"))
+    if not (firefox and driver):
+        pytest.skip("needs firefox-esr and geckodriver")
+    options, cube = webdriver.FirefoxOptions(), spectral[1]["cube"].values
+    options.binary_location = firefox
+    options.add_argument("-headless")
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as shown:
+        shown.implicitly_wait(30)
+        shown.get(Path("report.html").absolute().as_uri())
+        shown.find_element("css selector", "#convergence .trace")
+        shown.find_element("id", "place").send_keys("20:30,5:17", webdriver.Keys.ENTER)
+        curves = shown.execute_script("return spectrum.data.map((curve) => curve.y)")
+        source = shown.execute_script("return plane.data[0].source")
+    np.testing.assert_allclose(curves[2], cube[:, 20:30, 5:17].mean((1, 2)), atol=2e-3)
+    shades = iio.imread(base64.b64decode(source.partition(",")[2]))[..., 0] / 255
+    assert np.corrcoef(shades.ravel() ** 2.2, cube[15].ravel())[0, 1] > 0.995
 
 
 def test_a_batch_lists_its_troubles_first_and_keeps_names_as_text(cli, page, captures):

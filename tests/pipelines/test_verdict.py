@@ -62,7 +62,7 @@ def test_a_cube_that_misses_its_snapshot_is_doubtful_unless_noise_explains_that(
         (np.fliplr, "flipped left to right"),
         (lambda mask: 1 - mask, "inverted"),
         (np.transpose, "transposed"),
-        (lambda mask: np.roll(mask, (-3, 2), (0, 1)), "moved 3 pixels down and -2 to the right"),
+        (lambda mask: np.roll(mask, (-3, 2), (0, 1)), "moved down by 3 and right by -2"),
         (lambda mask: np.random.default_rng(1).permuted(mask), "calibrate"),
     ],
 )

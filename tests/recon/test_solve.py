@@ -118,7 +118,7 @@ def test_the_calls_down_to_a_solver_are_those_that_the_docs_name(rig):
 
     snapcube.reconstruct(snapshot, instrument, prior=prior)
     page = (Path(__file__).parents[2] / "docs/development.md").read_text()
-    assert calls[:-1] == re.findall(r"^\| \d \| `([\w.]+)`", page, re.M) and len(calls) == 10
+    assert calls[:-1] == re.findall(r"^\| \d+ \| `([\w.]+)`", page, re.M) and len(calls) == 11
 
 
 def test_a_new_solver_is_one_line_in_the_table(rig, monkeypatch):
