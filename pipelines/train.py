@@ -92,7 +92,7 @@ def train(
     seed
         Seeds the first weights and every batch.
     device
-        A torch device. On a GPU, a network's batches grow to fill half of its memory.
+        A torch device. On a GPU, a network's batches grow, and other processes make them.
     progress
         Is called after each step, with the share that is done and the latest scores as text.
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import sys
 
 import typer
 
@@ -55,11 +56,16 @@ def run() -> None:
     """The command's own process. Collecting garbage among the libraries' millions of objects, as
     they load and again at exit, would take longer than most jobs."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # Once glibc has freed one block this large, it keeps smaller ones for reuse. Until then it
     # hands each layer's memory back, and page faults take a tenth of a network's time.
     bytes(_LARGEST_KEPT_BLOCK)
     main()
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # torch's optimisers import it, and it would list its leaks
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:
