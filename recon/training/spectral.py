@@ -13,7 +13,7 @@ from snapcube.cubes.settings import Settings, Whole
 from snapcube.recon.networks.refinement import MOST_SPECTRA
 from snapcube.recon.networks.spectral import Sizes, SpectralNetwork
 from snapcube.recon.training import spectral_captures
-from snapcube.recon.training.lessons import Group, Lesson
+from snapcube.recon.training.groups import Group, LoadedGroup
 from snapcube.recon.training.models import Objective, Trainable, TrainingData, log_of
 from snapcube.recon.training.spectra import SpectralScenes
 from snapcube.recon.training.supply import Supply
@@ -68,7 +68,7 @@ class Options(Settings):
 
 
 def _objective(source: TrainingData) -> Objective:
-    scenes, lessons = SpectralScenes.of(source.scenes), dict[int, Lesson]()
+    scenes, groups = SpectralScenes.of(source.scenes), dict[int, LoadedGroup]()
     uses, recent = USES_ON_A_GPU if source.workers else USES, RECENT
     if source.device.type == "cuda":
         room = _MEMORY_SHARE * torch.cuda.mem_get_info(source.device)[1]
@@ -84,24 +84,24 @@ def _objective(source: TrainingData) -> Objective:
             made = GROUPS + step * GROUPS // uses
             kept = range(max(0, made - recent), made)
             numbers = rng.choice(kept, GROUPS, replace=False).tolist()
-            for number in lessons.keys() - kept:
-                del lessons[number]
+            for number in groups.keys() - kept:
+                del groups[number]
         for number in kept if source.workers else numbers:
-            if number not in lessons:
+            if number not in groups:
                 group = supply(network.sizes.spectra, network.sizes.general)(number)
-                lessons[number] = Lesson.of(group, source.device)
-        return loss(network, [lessons[number].mirrored(rng) for number in numbers])
+                groups[number] = LoadedGroup.of(group, source.device)
+        return loss(network, [groups[number].mirrored(rng) for number in numbers])
 
     return objective
 
 
-def loss(network: Callable[..., Tensor], lessons: Sequence[Lesson]) -> tuple[Tensor, float]:
+def loss(network: Callable[..., Tensor], groups: Sequence[LoadedGroup]) -> tuple[Tensor, float]:
     """The loss, and the gain in dB over the first estimates."""
-    changes = network([lesson.captures for lesson in lessons]).chunk(len(lessons))
+    changes = network([loaded.captures for loaded in groups]).chunk(len(groups))
     after, before = [], []
-    for lesson, change in zip(lessons, changes, strict=True):
-        errors = lesson.errors.float().flatten(2)
-        left = torch.baddbmm(errors, lesson.captures.basis, change.flatten(2), alpha=-1)
+    for loaded, change in zip(groups, changes, strict=True):
+        errors = loaded.errors.float().flatten(2)
+        left = torch.baddbmm(errors, loaded.captures.basis, change.flatten(2), alpha=-1)
         after.append(left.square().mean((1, 2)))
         before.append(errors.square().mean((1, 2)))
     total, score = log_of(torch.cat(after), _FLOOR)

@@ -14,7 +14,7 @@ from snapcube.recon.networks.refinement import refinement
 from snapcube.recon.networks.weights import BUNDLED
 from snapcube.recon.training import captures, denoisers, loop, spectral_captures
 from snapcube.recon.training import scenes as training_scenes
-from snapcube.recon.training.lessons import Group, Lesson
+from snapcube.recon.training.groups import Group, LoadedGroup
 from snapcube.recon.training.spectra import SpectralScenes
 from snapcube.recon.training.supply import Supply
 
@@ -141,14 +141,14 @@ def test_captures_that_are_solved_as_one_take_the_data_step_of_each(scenes, seed
     monkeypatch.setattr(spectral_captures, "_SIDE_CAMERAS", 0.3)
     camera = spectral_captures.of_any_rig(np.random.default_rng(seed))
     taken = [camera(SpectralScenes.of(training_scenes.list_scenes([scenes]))) for _ in range(2)]
-    lesson = Lesson.of(Group.of(taken, 16, True), torch.device("cpu"))
-    noise = torch.randn(2, *lesson.captures.start.shape, generator=torch.Generator().manual_seed(0))
-    given = (lesson.captures.start + 0.1 * noise[0]).requires_grad_()
-    steps = lesson.captures.data_step(given)
+    loaded = LoadedGroup.of(Group.of(taken, 16, True), torch.device("cpu"))
+    noise = torch.randn(2, *loaded.captures.start.shape, generator=torch.Generator().manual_seed(0))
+    given = (loaded.captures.start + 0.1 * noise[0]).requires_grad_()
+    steps = loaded.captures.data_step(given)
     (slopes,) = torch.autograd.grad(steps, given, noise[1])
     for n, (data, truth, nm) in enumerate(taken):
         fine, own = data.operator.side is None, given[n, None].detach().requires_grad_()
-        alone = refinement(data, truth - lesson.errors[n], (nm[0], nm[-1]), 16, fine).data_step(own)
+        alone = refinement(data, truth - loaded.errors[n], (nm[0], nm[-1]), 16, fine).data_step(own)
         slope = torch.autograd.grad(alone, own, noise[1, n, None])[0]
         assert (steps[n] - alone).norm() < 0.02 * alone.norm()
         assert (slopes[n] - slope).norm() < 0.02 * slope.norm()

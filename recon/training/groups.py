@@ -55,7 +55,7 @@ class Group(NamedTuple):
         )
 
 
-class Lesson(NamedTuple):
+class LoadedGroup(NamedTuple):
     """A group on the device that learns from it."""
 
     captures: Refinement[Map]
