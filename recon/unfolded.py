@@ -140,7 +140,9 @@ class SpectralStage(Network):
     kinds, refines = ("sd-cassi", "dd-cassi"), True
 
     def needs(self, planes: int) -> Needs:
-        return Needs(1, 32, 16 * planes + 1100)
+        sizes = self.network(torch.device("cpu")).sizes
+        growth = max(sizes.spectra / 8, sizes.width / 48)  # over the network that was measured
+        return Needs(1, 32, 16 * planes + round(850 * growth))
 
     def network(self, device: torch.device) -> SpectralNetwork:
         return trained(SpectralNetwork.sized_for, self.weights or bundled("spectral"), device)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 import snapcube
 from snapcube.pipelines import simulate as simulation
 from snapcube.pipelines.execution.tiles import plan_tiles
+from snapcube.pipelines.reconstruct import Reconstruction
+from snapcube.recon.recipe import resolve_recipe
 from snapcube.sim.geometry import Geometry
 
 
@@ -89,3 +91,8 @@ def test_workers_in_memory_give_what_one_gives_and_hand_the_threads_back(rig, re
     with pytest.raises(snapcube.InputError, match="no usable pixel"):
         snapcube.reconstruct(stack, instrument, "fast", plane_axis=0)
     assert torch.get_num_threads() == 2
+
+
+def test_a_lab_capture_of_660_pixels_is_one_tile_by_default():
+    instrument = snapcube.load_instrument("lab-cassi").for_scene((660, 660))
+    assert len(Reconstruction(instrument, resolve_recipe("default", "sd-cassi")).tiling) == 1
