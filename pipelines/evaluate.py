@@ -13,7 +13,7 @@ from snapcube.cubes.cube import as_cube
 from snapcube.cubes.errors import InputError, about, size_text
 from snapcube.cubes.io.read import without_nodata
 from snapcube.cubes.labels import Quality, labels_of, proportional
-from snapcube.pipelines.metrics import MEANS, convention, score
+from snapcube.pipelines.metrics import SCORES, convention, score
 from snapcube.pipelines.scenes import as_seen_by, exposures_of
 from snapcube.sim.instrument import Instrument
 from snapcube.sim.kernels.jit import Array
@@ -74,7 +74,13 @@ def evaluate(
     >>> round(snapcube.evaluate(0.9 * truth, truth)["psnr_db"])
     20
     """
-    cubes, truths = paired(result, truth, peak)
+    return scores_of(result, *paired(result, truth, peak))
+
+
+def scores_of(
+    result: xr.Dataset | Cube, cubes: xr.DataArray, truths: list[Truth]
+) -> dict[str, Any]:
+    """``evaluate``, on what ``paired`` gave."""
     if len(truths) < len(cubes):
         log.info("The truth covers the first %d of %d captures.", len(truths), len(cubes))
     rows = []
@@ -91,7 +97,7 @@ def evaluate(
         raise InputError(
             "the result is unfinished: it holds NaN. Run its command again to resume it."
         )
-    means = {key: _mean([row[key] for row in scored]) for key in MEANS}
+    means = {key: _mean([row[key] for row in scored]) for key in SCORES}
     peaks = {row["peak"] for row in rows}
     stated = f"{peaks.pop():g}" if len(peaks) == 1 else "each scene's own"
     unfinished = len(rows) - len(scored)

@@ -22,7 +22,7 @@ class Scores:
     planes: dict[str, list[float | None]]  # the first two, for each plane
 
 
-MEANS = ("psnr_db", "ssim", "spectral_angle_deg")
+SCORES = ("psnr_db", "ssim", "spectral_angle_deg")
 
 
 def convention(peak: str) -> str:

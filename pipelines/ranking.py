@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from snapcube.cubes.errors import InputError
 from snapcube.cubes.io.hdf import write_netcdf
 from snapcube.cubes.io.write import check_writable, staged
+from snapcube.pipelines.metrics import SCORES
 from snapcube.pipelines.report.figures import write_figure
-from snapcube.pipelines.sweep import JOURNAL, SCORES
+from snapcube.pipelines.sweep import JOURNAL
 
 FILES = ("sweep.nc", "ranking.csv", "sweep.png")
 _MOST_LINES = 8

@@ -23,6 +23,7 @@ from snapcube.pipelines.evaluate import evaluate
 from snapcube.pipelines.execution.executors import Running, executor_for
 from snapcube.pipelines.execution.inputs import fingerprint
 from snapcube.pipelines.execution.locks import locked
+from snapcube.pipelines.metrics import SCORES
 from snapcube.pipelines.reconstruct import Reconstruction
 from snapcube.pipelines.scenes import exposures_of
 from snapcube.pipelines.simulate import simulate
@@ -32,7 +33,6 @@ from snapcube.sim.instrument import Instrument
 from snapcube.sim.loading import InstrumentLike, load_instrument, varied
 
 MOST_RUNS, MOST_SETTINGS = 1_000_000, 10_000
-SCORES = ("psnr_db", "ssim", "spectral_angle_deg")
 JOURNAL = "runs.jsonl"
 TRUE = "true."  # begins the name of a dimension that only the simulation sees
 

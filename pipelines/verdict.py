@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from snapcube.sim.operators.base import Operator
 log = logging.getLogger(__name__)
 
 Fit = Literal["good", "doubtful", "mismatch"]
-FITS = get_args(Fit)  # the best first
 # Contrasts. Sharp rigs have about 0.9, and the most blurred that we know of has 0.19.
 _PLAIN, _WEAK, _HALF, _ABSENT = 0.8, 0.65, 0.5, 0.13
 _LEAD = 0.15  # by which another instrument must do better
@@ -39,7 +38,7 @@ class Verdict(NamedTuple):
 def judge_snapshot(instrument: Instrument, light: Array, dark: float) -> Verdict:
     """By the mask's pattern in the first shot. Where that cannot be told, the fit is good."""
     camera = instrument.camera.shots[0]
-    if pattern_in(light - dark, camera.flat.numpy(), _GLANCE).least > _PLAIN - _LEAD:
+    if pattern_in(light - dark, _flat(camera), _GLANCE).least > _PLAIN - _LEAD:
         return Verdict()
 
     def pattern(flat: Array) -> Pattern:
@@ -47,7 +46,7 @@ def judge_snapshot(instrument: Instrument, light: Array, dark: float) -> Verdict
         # Light that has no pattern passes for a dark level.
         return found if found.least > 0 or not dark else pattern_in(light, flat)
 
-    own = pattern(camera.flat.numpy())
+    own = pattern(_flat(camera))
     if not own.most < _PLAIN or (due := min(least_contrast(camera), 1)) < _HALF:
         return Verdict()
     tried = {cause: pattern(flat).least for cause, flat in _slips(instrument, light)}
@@ -117,7 +116,7 @@ def check_own_instrument(given: Instrument, variables: Variables, source: object
 
 def _slips(instrument: Instrument, light: Array) -> Iterator[tuple[str, Array]]:
     """The usual mistakes, each with the flat snapshot of the instrument that is rid of it."""
-    mask, flat = instrument.mask, instrument.camera.shots[0].flat.numpy()
+    mask, flat = instrument.mask, _flat(instrument.camera)
     assert mask is not None
     masks = {
         "flipped top to bottom": mask[..., ::-1, :],

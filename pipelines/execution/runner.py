@@ -113,8 +113,11 @@ class Arrays:
         if task.tile is not None:
             made = self._made.setdefault(task.number, [])
             made.append({name: found[name] for name in tile_numbers(job)})
-            found |= conclusions(job, outcome[0], *made)  # the last tile's stay
+            if len(made) == len(job.tiling):
+                found |= conclusions(job, outcome[0], *self._made.pop(task.number))
         for name, spec in job.fields.items() if task.tile is not None else ():
+            if spec.is_conclusion and name not in found:
+                continue
             if spec.is_picture and count == len(job.tiling) == 1:
                 self.values[name] = found[name][None]  # which spares a copy
                 continue

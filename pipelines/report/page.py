@@ -20,7 +20,7 @@ from snapcube.cubes.io.paths import exists, note_read
 from snapcube.cubes.io.read import open_ours
 from snapcube.cubes.io.stores import is_store
 from snapcube.cubes.io.write import check_new_file, staged
-from snapcube.pipelines.evaluate import Truth, evaluate, paired
+from snapcube.pipelines.evaluate import Truth, paired, scores_of
 from snapcube.pipelines.execution.store import open_groups
 from snapcube.pipelines.metrics import score_texts
 from snapcube.pipelines.report.panels import panels, thumbnail
@@ -147,7 +147,8 @@ def _page(
         cube, own = dataset["cube"], _rows(dataset, len(rows) + 1)
         scenes = truths(cube.shape[1], "channel" in cube.dims)
         if scenes := [s for s in scenes if len(groups) == 1 or s.shape[-2:] == cube.shape[-2:]]:
-            scores, pairs = evaluate(dataset, scenes, peak), paired(dataset, scenes, peak)[1]
+            cubes, pairs = paired(dataset, scenes, peak)
+            scores = scores_of(dataset, cubes, pairs)
             convention = scores["convention"]
             for row, scored, truth in zip(own, scores["captures"], pairs, strict=False):
                 row.scores, row.truth = ", ".join(map(" ".join, score_texts(scored).items())), truth

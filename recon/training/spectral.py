@@ -22,7 +22,6 @@ GROUPS = 4  # in a step. Each is some captures through one operator; on a CPU it
 # A group costs more to make than to learn from, so it is used many times while it is recent.
 RECENT, USES, USES_ON_A_GPU = 384, 6, 14
 _BYTES_A_CAPTURE, _MEMORY_SHARE = 12e6, 0.5  # on a GPU
-_FLOOR = 1e-4
 
 
 class Options(Settings):
@@ -104,7 +103,7 @@ def loss(network: Callable[..., Tensor], groups: Sequence[LoadedGroup]) -> tuple
         left = torch.baddbmm(errors, loaded.captures.basis, change.flatten(2), alpha=-1)
         after.append(left.square().mean((1, 2)))
         before.append(errors.square().mean((1, 2)))
-    total, score = log_of(torch.cat(after), _FLOOR)
+    total, score = log_of(torch.cat(after))
     return total, score - log_of(torch.cat(before))[1]
 
 
